@@ -1,0 +1,138 @@
+"""How model families spell their protocol, and a lexer for those spellings."""
+
+import re
+from enum import Enum, auto
+from functools import lru_cache
+
+
+class Mark(Enum):
+    TURN = auto()  # ends a turn or opens another
+    RESERVED = auto()  # carries nothing
+    CALL = auto()  # opens a tool call
+    CALL_END = auto()
+    THINK = auto()
+    THINK_END = auto()
+    MARKUP = auto()  # any other protocol markup
+    ROLE = auto()  # a role name alone on its line, which is what a stripped header leaves
+    LABEL = auto()  # a speaker's label in a plain prompt format
+    FENCE = auto()
+
+
+def _each(mark: Mark, spellings: str, *more: str) -> dict[str, Mark]:
+    return dict.fromkeys([*spellings.split(), *more], mark)
+
+
+ASKING_LABELS = ("User:", "USER:", "Human:", "HUMAN:", "### Human:", "### User:", "### Instruction:")
+ANSWERING_LABELS = ("Assistant:", "ASSISTANT:", "AI:", "### Assistant:", "### Response:")
+QUESTION_LABELS = ("Q:", "Question:", "问题：", "質問：", "Вопрос:")
+
+# Spellings of the form <|name|> are told apart by `_NAMED` and need no entry here.
+_SPELLINGS = {
+    **_each(
+        Mark.TURN,
+        """<start_of_turn> <end_of_turn> <|turn> <turn|> <|tool_response> [gMASK] <sop> <tool_response>
+        <function_results> <tool_result> [INST] [/INST] [SYSTEM_PROMPT] [AVAILABLE_TOOLS] [TOOL_RESULTS]
+        <<SYS>> [e~[ ]~b] ]~!b[ <end_of_sentence> <beginning_of_sentence> <|open|>message <seed:eos>
+        <seed:bos> [|endofturn|] [|user|] [|assistant|] [|system|]
+        <|start|>user <|start|>system <|start|>developer <|start|>functions""",
+        # What follows an ambiguous marker can settle it.
+        *("</s>[INST]", "</s> [INST]", "</s><s>", "<|end|><|start|>user", "<|end|>\n<|user|>"),
+    ),
+    **_each(Mark.RESERVED, "<pad> <unk> [PAD] [UNK] <bos>"),
+    **_each(
+        Mark.CALL,
+        """<tool_call> <tool_calls> <|tool_call> <function= <function_calls> <minimax:tool_call> [TOOL_CALLS]
+        <seed:tool_call> <｜DSML｜ ]<]minimax[>[ <|open|>tools""",
+        *("<invoke name=", "<|channel|>commentary to=", "<|start|>assistant to="),
+    ),
+    **_each(
+        Mark.CALL_END,
+        """</tool_call> </tool_calls> <tool_call|> </function> </function_calls> </minimax:tool_call>
+        </seed:tool_call> </invoke> </｜DSML｜function_calls> </｜DSML｜tool_calls> <|close|>tools""",
+    ),
+    **_each(Mark.THINK, "<think> [THINK] <mm:think> <seed:think>"),
+    **_each(Mark.THINK_END, "</think> [/THINK] </mm:think> </seed:think>"),
+    **_each(
+        Mark.MARKUP,
+        """<|channel> <channel|> <tool_response|> <|"|> <arg_key> <arg_value> <parameter= [CALL_ID] [ARGS]
+        </s> <eos>""",
+    ),
+    **_each(Mark.ROLE, "", *(f"\n{role}" for role in ("user", "assistant", "system", "model"))),
+    **_each(Mark.LABEL, "", *(f"\n{label}" for label in ASKING_LABELS + ANSWERING_LABELS + QUESTION_LABELS)),
+}
+
+_NAMED = {
+    Mark.TURN: r"user|assistant|system|observation|return|call|im_(?!middle)\w+|eo[tms](_id)?|endoftext"
+    r"|(end|begin|start)_?of_?(text|turn|msg|sentence|role)(_token)?|start_header_id|header_start"
+    r"|tool_outputs?_begin|(user|chatbot|system)_token",
+    Mark.RESERVED: r"\w*(reserved|unused|placeholder|place_holder|dummy)\w*|(\w+_)?pad(ding)?(_\w*)?|unk"
+    r"|extra_\d+",
+    Mark.CALL: r"tool_calls?(_section)?(_begin|_start)?|python_tag|python_start|start_action",
+    Mark.CALL_END: r"tool_calls?(_section)?_end|python_end|end_action",
+}
+
+# These end a turn in the families named. Elsewhere they are HTML, the end of one harmony message, or prose.
+_AMBIGUOUS = {
+    "</s>": re.compile(r"stral|mixtral|llama.?2|tinyllama|codellama|vicuna|zephyr|wizard|solar|baichuan"),
+    "<|end|>": re.compile(r"(?<![a-z])phi"),
+    "<eos>": re.compile(r"gemma"),
+}
+
+_NUMBERED = r"<(?:unused|extra_id_|SPECIAL_|dummy)"
+_PATTERNS = (
+    r"<[|｜][\w▁]{2,40}[|｜]>",
+    _NUMBERED + r"\d{1,6}>",
+    r"<0x[0-9A-F]{2}>",
+    # The rest start with ordinary characters, so nothing is held back for them.
+    r"```|~~~",
+    r"assistant(?:final|analysis|commentary|(?=\n\n))",  # a header whose special tokens were stripped
+    r"=functions\.(?<=to=functions\.)",
+    r"Ġ(?<=[a-z,.]Ġ)[a-z]{1,12}[ĠĊ]|▁(?<=[a-z,.]▁)[a-z]{1,12}▁",  # undecoded spaces; Maltese has no such Ġ
+)
+_UNFINISHED = re.compile(rf"<[|｜][\w▁]{{0,40}}[|｜]?|{_NUMBERED}\d{{1,6}}|<0x[0-9A-F]{{1,2}}")
+_STEMS = ("<unused", "<extra_id_", "<SPECIAL_", "<dummy", "<0x", "=functions")
+
+
+class Lexicon:
+    """The markers of every known family, as one model and one user's additions shade them."""
+
+    def __init__(self, ambiguous: tuple[str, ...], added: tuple[str, ...]) -> None:
+        self._marks = _SPELLINGS | dict.fromkeys(ambiguous + added, Mark.TURN)
+        self._prefixes = {marker[:n] for marker in self._marks for n in range(1, len(marker))}
+        self._prefixes |= {stem[:n] for stem in _STEMS for n in range(2, len(stem) + 1)} | {"="}
+        self.longest = max(48, *map(len, self._marks))
+        self.openers = frozenset(prefix[0] for prefix in self._prefixes)
+        self._openers = re.compile(f"[{re.escape(''.join(self.openers))}]").finditer
+        spellings = map(re.escape, sorted(self._marks, key=len, reverse=True))
+        self.search = re.compile("|".join([*spellings, *_PATTERNS])).search
+
+    def unfinished(self, text: str, start: int) -> int:
+        """Where the text ends in what may yet become a marker; its length if it does not."""
+        for opener in self._openers(text, max(start, len(text) - self.longest)):
+            tail = text[opener.start() :]
+            if tail in self._prefixes or _UNFINISHED.fullmatch(tail):
+                return opener.start()
+        return len(text)
+
+    def mark(self, marker: str) -> Mark:
+        if mark := self._marks.get(marker):
+            return mark
+        if marker in ("```", "~~~"):
+            return Mark.FENCE
+        if marker in ("assistant", "assistantanalysis"):
+            return Mark.TURN
+        if marker == "=functions.":
+            return Mark.CALL
+        if re.match(_NUMBERED, marker):
+            return Mark.RESERVED
+        name = marker.strip("<|｜>").replace("▁", "_").lower()
+        return next((mark for mark, names in _NAMED.items() if re.fullmatch(names, name)), Mark.MARKUP)
+
+
+_shared = lru_cache(maxsize=32)(Lexicon)
+
+
+@lru_cache(maxsize=256)
+def lexicon_for(model: str, added: tuple[str, ...]) -> Lexicon:
+    name = model.lower()
+    return _shared(tuple(marker for marker, family in _AMBIGUOUS.items() if family.search(name)), added)
