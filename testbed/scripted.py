@@ -1,0 +1,95 @@
+"""An upstream that says what it is told to: for faults, and for engines that cannot run here."""
+
+import asyncio
+import json
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from testbed.dialects import STREAMS, openai_whole, sse
+
+
+@dataclass
+class Seen:
+    path: str
+    body: dict
+    headers: dict
+    raw: bytes
+    events_sent: int = 0
+    hung_up: bool = False
+
+    @property
+    def prefill(self):
+        last = self.body["messages"][-1]
+        return last if last["role"] == "assistant" else None
+
+
+class Scripted:
+    """Gives its replies in turn and then the last again. One may be a function of the request, or raw frames."""
+
+    def __init__(self, *replies, engine="vllm"):
+        self.replies, self.engine = replies, engine
+        self.seen = []  # requests to generate
+        self.others = []
+        self.pages = {"/v1/models": {"data": [{"id": "m", "owned_by": engine}]}}
+        self.app = web.Application(client_max_size=2**28)
+        self.app.router.add_route("*", "/{path:.*}", self._handle)
+
+    async def _handle(self, request):
+        raw = await request.read()
+        try:
+            body = json.loads(raw)
+        except ValueError:
+            body = None
+        seen = Seen(request.path, body, dict(request.headers), raw)
+        if request.path not in STREAMS or not isinstance(body, dict):
+            self.others.append(seen)
+            page = self.pages.get(request.path)
+            if isinstance(page, str):
+                return web.Response(text=page)
+            return web.json_response(page or {"error": {"message": "no such page"}}, status=200 if page else 404)
+        if body.get("_debug_render_only"):
+            return web.json_response({"_debug_info": {"rendered_template": _render(body)}})
+        self.seen.append(seen)
+        reply = self.replies[min(len(self.seen), len(self.replies)) - 1]
+        try:
+            return await self._answer(request, seen, reply(seen) if callable(reply) else reply)
+        except (asyncio.CancelledError, ConnectionError):
+            seen.hung_up = True
+            raise asyncio.CancelledError from None
+
+    async def _answer(self, request, seen, reply):
+        native = request.path.startswith("/api/")
+        response = web.StreamResponse(
+            headers={"Content-Type": "application/x-ndjson" if native else "text/event-stream"}
+        )
+        if isinstance(reply, bytes):
+            return web.Response(body=reply, headers=response.headers)
+        replies = reply if isinstance(reply, list) else [reply]
+        reply = replies[0]
+        if reply.status != 200:
+            return web.json_response({"error": {"message": reply.content}}, status=reply.status)
+        if not seen.body.get("stream", native):
+            return web.json_response(openai_whole(reply, seen.body))
+        await response.prepare(request)
+        for event in STREAMS[request.path](replies, seen.body):
+            await response.write(event)
+            seen.events_sent += 1
+            await asyncio.sleep(reply.pause)
+        if reply.hangs:
+            await asyncio.Event().wait()
+        elif reply.dies == "reset":
+            request.transport.close()
+        elif reply.dies not in ("", "eof"):
+            error = {"error": {"message": reply.dies}} | ({"type": "error"} if "messages" in request.path else {})
+            await response.write(json.dumps({"error": reply.dies}).encode() + b"\n" if native else sse(error))
+        return response
+
+
+def _render(body):
+    """A template that leaves a final assistant message open."""
+    last = body["messages"][-1] if "messages" in body else {"role": "user", "content": body["prompt"]}
+    if last["role"] != "assistant":
+        return f"<user>{last['content']}<assistant>"
+    thinking = last.get("thinking") or last.get("reasoning")
+    return (f"<think>{thinking}</think>" if thinking else "") + last["content"]
