@@ -1,0 +1,11 @@
+"""Ollama's own two APIs."""
+
+from rerail.wire.codec import Codec
+from rerail.wire.ollama.reader import OllamaReader
+from rerail.wire.ollama.request import API_CHAT, API_GENERATE, ask_chat, ask_generate
+from rerail.wire.ollama.writer import OllamaWriter
+
+__all__ = ["API_CHAT", "API_GENERATE", "CHAT_CODEC", "GENERATE_CODEC"]
+
+CHAT_CODEC = Codec(API_CHAT, ask_chat, OllamaReader, OllamaWriter)
+GENERATE_CODEC = Codec(API_GENERATE, ask_generate, OllamaReader, OllamaWriter)
