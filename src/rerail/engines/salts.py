@@ -1,0 +1,26 @@
+"""Cache salts of conversations. A salt evicts nothing, so a later turn without it would meet the bad blocks again."""
+
+import hashlib
+from collections import OrderedDict
+
+_REMEMBERED = 100_000
+
+
+class Salts:
+    def __init__(self) -> None:
+        self._salts: OrderedDict[str, str] = OrderedDict()
+
+    def get(self, conversation: str) -> str | None:
+        if conversation in self._salts:
+            self._salts.move_to_end(conversation)
+        return self._salts.get(conversation)
+
+    def next(self, conversation: str) -> str:
+        return (
+            "rerail-" + hashlib.sha256(ascii((conversation, self._salts.get(conversation))).encode()).hexdigest()[:32]
+        )
+
+    def keep(self, conversation: str, salt: str) -> None:
+        self._salts[conversation] = salt
+        if len(self._salts) > _REMEMBERED:
+            self._salts.popitem(last=False)
