@@ -1,0 +1,3 @@
+from rerail.cli import app
+
+app(prog_name="rerail")

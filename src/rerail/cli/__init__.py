@@ -1,0 +1,26 @@
+"""One thin file a command. Each loads what it needs only when it runs."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from rerail.cli.demo import demo
+from rerail.cli.serve import serve
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)  # its tracebacks could show keys
+app.command()(serve)
+app.command()(demo)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"rerail {version('rerail')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Detect, stop and heal looping, garbled and runaway replies of self-hosted LLMs."""

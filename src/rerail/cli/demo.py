@@ -1,0 +1,20 @@
+from typing import Annotated
+
+import typer
+
+from rerail.cli.errors import give_up
+
+
+def demo(
+    url: Annotated[str | None, typer.Argument(help="A server of yours, to run against it live.")] = None,
+    model: Annotated[str | None, typer.Option(help="The model to ask it for.", show_default="its first")] = None,
+    api_key: Annotated[str | None, typer.Option(envvar="RERAIL_API_KEY", help="Its API key.")] = None,
+) -> None:
+    """See the guard at work, with nothing else to set up."""
+    from rerail.demo import DemoError, show_live, show_recorded
+    from rerail.proxy.server import run
+
+    try:
+        run(show_live(url, model, api_key) if url else show_recorded())
+    except DemoError as error:
+        give_up(str(error))

@@ -1,0 +1,1 @@
+"""The server that ties the guard, the codecs and the engines to sockets."""

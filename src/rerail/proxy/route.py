@@ -1,0 +1,77 @@
+"""The way from one client's request to an upstream, or to the fallback."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, replace
+
+import aiohttp
+
+from rerail.engines import Engine, Outgoing, Upstream
+from rerail.engines.client import Client, json_payload
+from rerail.guard import Retry
+from rerail.wire.ask import Ask, Request
+from rerail.wire.events import Fail, Json
+
+
+@dataclass(frozen=True)
+class Fallback:
+    upstream: Upstream
+    model: str | None
+    key: str | None
+
+
+@dataclass(frozen=True)
+class Route:
+    upstream: Upstream
+    client: Client
+    engine: Engine
+    conversation: str = ""
+    next_salt: str = ""  # for a retry that bypasses the cache
+    untouched: tuple[Json, bytes] | None = None  # the client's body, which goes out as its own bytes
+    fallback: Fallback | None = None
+    model: str | None = None  # in place of the client's
+
+    async def for_retry(self, retry: Retry) -> "Route":
+        if not retry.fallback or not (fallback := self.fallback):
+            return self
+        client = fallback.upstream.client({"Authorization": f"Bearer {fallback.key}"} if fallback.key else {})
+        identity = await fallback.upstream.identity(client)
+        only_model = identity.models[0] if len(identity.models) == 1 else None
+        return Route(fallback.upstream, client, identity.engine, model=fallback.model or only_model)
+
+    async def spell(self, ask: Ask, retry: Retry) -> Request | None:
+        if self.model:
+            ask = replace(ask, portable=Request(ask.portable.path, ask.portable.body | {"model": self.model}))
+        return await self.engine.spell(self.client, ask, retry, self.next_salt)
+
+    def accepted(self, retry: Retry) -> None:
+        if retry.bypass_cache and self.engine.salts:
+            self.upstream.salts.keep(self.conversation, self.next_salt)
+
+    @contextlib.asynccontextmanager
+    async def open(self, outgoing: Outgoing, target: str = "") -> AsyncIterator[aiohttp.ClientResponse]:
+        """Leaving the block ends the generation, so that its slot is free."""
+        body = self.untouched[1] if self.untouched and self.untouched[0] is outgoing.body else outgoing.body
+        reply = None
+        try:
+            reply = await self.client.open("POST", target or outgoing.path, json_payload(body))
+            yield reply
+        except aiohttp.ClientConnectorError:
+            self.upstream.forget()
+            raise
+        finally:
+            try:
+                if reply is None or not reply.content.is_eof():
+                    await self.engine.abort(self.client, outgoing)
+            finally:
+                if reply is not None:
+                    reply.close()
+
+
+def upstream_failure(error: Exception) -> Fail:
+    """For the client, who is not told the upstream's address."""
+    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+        return Fail("rerail cannot reach its upstream. Check that the engine runs at the URL that rerail was given.")
+    if isinstance(error, TimeoutError):
+        return Fail("The upstream was silent for longer than rerail's --timeout.", 504)
+    return Fail("The connection to the upstream broke before the reply was complete.")

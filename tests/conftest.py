@@ -1,0 +1,59 @@
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+import aiohttp
+import pytest
+
+from rerail.proxy.app import Proxy
+from rerail.proxy.server import listening
+from rerail.proxy.settings import load
+from testbed.scripted import Scripted
+
+pytest.register_assert_rewrite("tests.clients")
+
+
+@dataclass
+class Setup:
+    url: str  # of the guard
+    direct: str  # of its upstream
+    upstream: Scripted | None
+    incidents: list
+
+    @property
+    def seen(self):
+        return self.upstream.seen
+
+
+@pytest.fixture
+async def stack():
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def guard_for(stack):
+    """Starts a guard for a URL, with the settings given as keywords."""
+
+    async def start(direct, scripted=None, **options):
+        incidents = []
+        proxy = Proxy(load(None, {"upstream": direct, **options}), incidents.append)
+        return Setup(await stack.enter_async_context(listening(proxy.app)), direct, scripted, incidents)
+
+    return start
+
+
+@pytest.fixture
+def guarded(stack, guard_for):
+    """Starts a scripted upstream with these replies, and a guard before it."""
+
+    async def start(*replies, posing_as="vllm", **options):
+        upstream = Scripted(*replies, engine=posing_as)
+        return await guard_for(await stack.enter_async_context(listening(upstream.app)), upstream, **options)
+
+    return start
+
+
+@pytest.fixture
+async def http():
+    async with aiohttp.ClientSession() as session:
+        yield session
