@@ -49,6 +49,11 @@ class Guard:
         """What the engine has reported of the first attempt."""
         return self._first.count.reported
 
+    @property
+    def holding(self) -> bool:
+        """Text is held back, so the next few events could not go out at once either."""
+        return self._attempt.count.seen > 0 and bool(self._attempt.holdback.queue)
+
     def receive(self, frames: list[Frame], now: float) -> list[Output]:
         attempt = self._attempt
         if seam := self._seam:

@@ -128,5 +128,5 @@ def _end_of(finding: Finding, text: str) -> int:
         return len(text)
     starts = range(finding.onset, finding.at - _SHINGLE, _SHINGLE)
     last = max((text.rfind(text[start : start + _SHINGLE]) for start in starts), default=0)
-    line_end = text.find("\n", max(last + _SHINGLE, finding.at))
+    line_end = text.find("\n", max(last + _SHINGLE - 1, finding.at))
     return len(text) if line_end < 0 else line_end

@@ -12,6 +12,7 @@ class Bystander:
     """Passes every frame on. It takes over when a guard has a bug."""
 
     reading = True
+    holding = False
     retry = None
     rewritten = False
     _ended = False

@@ -17,6 +17,7 @@ from rerail.engines.drafts import Window
 from rerail.guard import Bystander, Guard, Incident, Observer, Policy, Retry
 from rerail.proxy.downstream import ClientLeft, Downstream
 from rerail.proxy.headers import forwarded
+from rerail.proxy.intake import Intake
 from rerail.proxy.passthrough import relay
 from rerail.proxy.route import Route, upstream_failure
 from rerail.wire import CODECS
@@ -25,6 +26,7 @@ from rerail.wire.events import Fail, Frame, Output
 from rerail.wire.openai import ChunkReader
 
 TICK = 0.2  # seconds
+_LARGE_CHUNK = 16_384
 
 log = logging.getLogger("rerail")
 
@@ -123,8 +125,10 @@ class Exchange:
             body = await reply.read()
             self._downstream.whole = self._downstream.whole or body
             return await self._decide(self._guard.receive, [reader.whole(body)], monotonic())
+        intake, chunk = Intake(reply.content), b""
         while self._guard.reading:
-            chunk = await reply.content.readany()
+            # A large chunk means that we are behind already.
+            chunk = await intake.read(after_nap=self._guard.holding and len(chunk) < _LARGE_CHUNK)
             self._heard = now = monotonic()
             await self._decide(self._guard.receive, reader.feed(chunk) if chunk else reader.close(), now)
             if not chunk:

@@ -1,0 +1,40 @@
+"""Reads an upstream's body in batches.
+
+Waking up costs more than the work on one event. While the guard holds text back anyway, events can gather
+for a moment and share one wake-up and one write. The end of the body never waits.
+"""
+
+import asyncio
+
+import aiohttp
+
+NAP = 0.06  # seconds
+
+
+class Intake:
+    def __init__(self, body: aiohttp.StreamReader) -> None:
+        self._body = body
+        self._loop = asyncio.get_running_loop()
+        self._napping: asyncio.Future[None] | None = None
+        self._broken: BaseException | None = None
+        body.on_eof(self._wake)
+
+    async def read(self, *, after_nap: bool) -> bytes:
+        """What has arrived, or nothing at the end."""
+        body = self._body
+        if self._broken:
+            raise self._broken
+        if after_nap and not body.is_eof():
+            self._napping = self._loop.create_future()
+            self._loop.call_later(NAP, self._wake)
+            await self._napping
+        if broken := body.exception():
+            # aiohttp would raise at once, and lose what arrived before the connection broke.
+            body.set_exception(None)  # type: ignore[arg-type]
+            self._broken = broken
+            return body.read_nowait() or await self.read(after_nap=False)
+        return await body.readany()
+
+    def _wake(self) -> None:
+        if self._napping and not self._napping.done():
+            self._napping.set_result(None)
