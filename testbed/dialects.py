@@ -75,7 +75,7 @@ def openai_stream(replies, body):
             chunk = envelope | {"choices": [choice]}
             if options.get("continuous_usage_stats"):
                 chunk["usage"] = _usage(tokens)
-            if body.get("timings_per_token"):
+            if body.get("timings_per_token") and not choice["finish_reason"]:
                 chunk["timings"] = {"cache_n": 0, "prompt_n": PROMPT_TOKENS, "predicted_n": tokens}
             yield sse(chunk)
     if replies[0].ends:

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from aiohttp import web
 
@@ -15,8 +15,10 @@ class Seen:
     body: dict
     headers: dict
     raw: bytes
-    events_sent: int = 0
-    hung_up: bool = False
+    closed: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def was_aborted(self):
+        return await asyncio.wait_for(self.closed.wait(), 5)
 
     @property
     def prefill(self):
@@ -55,7 +57,7 @@ class Scripted:
         try:
             return await self._answer(request, seen, reply(seen) if callable(reply) else reply)
         except (asyncio.CancelledError, ConnectionError):
-            seen.hung_up = True
+            seen.closed.set()
             raise asyncio.CancelledError from None
 
     async def _answer(self, request, seen, reply):
@@ -74,7 +76,6 @@ class Scripted:
         await response.prepare(request)
         for event in STREAMS[request.path](replies, seen.body):
             await response.write(event)
-            seen.events_sent += 1
             await asyncio.sleep(reply.pause)
         if reply.hangs:
             await asyncio.Event().wait()

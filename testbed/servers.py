@@ -12,6 +12,8 @@ from pathlib import Path
 
 from testbed.install import model, program
 
+NO_STOP = ("no-stop", "--override-kv", "tokenizer.ggml.eos_token_id=int:0")  # a server that runs past the turn
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -6,6 +6,7 @@ from rerail.engines.client import Client
 from rerail.engines.engine import Engine, with_prefill
 from rerail.guard import Prefix, Retry
 from rerail.wire.ask import CHAT, Ask, Request, given
+from rerail.wire.events import Json
 from rerail.wire.ollama import API_CHAT, API_GENERATE
 from rerail.wire.ollama.request import SAME_IN_CHAT
 
@@ -33,14 +34,11 @@ class Ollama(Engine):
         # A raw prompt can always be continued, but then nothing parses reasoning or tool calls.
         if retry.keep.reasoning or ask.tools or ask.has_images or ask.portable.body.get("logprobs"):
             return None
-        if not body.get("raw"):
-            prompt = await _render(client, request if "messages" in body else _as_generate(request))
-        else:
-            prompt = body["prompt"]
-        raw = {
-            key: value for key, value in _as_generate(request).body.items() if key in ("model", "options", "keep_alive")
-        }
-        return Request(API_GENERATE, raw | {"prompt": prompt + retry.keep.content, "raw": True}) if prompt else None
+        native = _as_native(request)
+        prompt = body["prompt"] if body.get("raw") else await _render(client, request if "messages" in body else native)
+        raw = given(model=body.get("model"), keep_alive=body.get("keep_alive"), raw=True)
+        raw |= {"prompt": prompt + retry.keep.content, "options": _looking_back(retry) | native.body["options"]}
+        return Request(API_GENERATE, raw) if prompt else None
 
     def _native(self, ask: Ask, retry: Retry) -> Request | None:
         """Stays on the client's own API, since other options there would reload the model."""
@@ -49,8 +47,13 @@ class Ollama(Engine):
         changes = self.changes(options, retry, "")
         if changes is None or retry.require_call:
             return None
-        options = options | changes | given(num_predict=retry.max_tokens)
+        options = _looking_back(retry) | options | changes | given(num_predict=retry.max_tokens)
         return Request(path, body | {"options": options} | ({"raw": False} if retry.templated else {}))
+
+
+def _looking_back(retry: Retry) -> Json:
+    """By default a penalty sees 64 tokens, less than many a loop's period."""
+    return {"repeat_last_n": 512} if retry.penalty else {}
 
 
 def _leaves_open(prompt: str, keep: Prefix) -> bool:
@@ -60,7 +63,7 @@ def _leaves_open(prompt: str, keep: Prefix) -> bool:
     return bool(found) and after.strip() == "</think>"
 
 
-def _as_generate(request: Request) -> Request:
+def _as_native(request: Request) -> Request:
     path, body = request
     if path in (API_CHAT, API_GENERATE):
         return request
