@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterable, MutableSequence
 from rerail.detection.finding import KINDS, Finding
 from rerail.detection.garble import Garble
 from rerail.detection.loop import Loop
-from rerail.detection.markers import lexicon_for
 from rerail.detection.markup import Markup
+from rerail.detection.markup.markers import lexicon_for
 from rerail.detection.prompt import Prompt
 
 # Factors on the evidence that a loop or garble needs. A false alarm in tool arguments loses the whole call.
 _SENSITIVITY_PATIENCE = {"low": 2.0, "normal": 1.0, "high": 0.6}
-_CHANNEL_PATIENCE = {"content": 1.0, "reasoning": 1.0, "tool_args": 2.0}
+_CHANNEL_PATIENCE = {"content": 1.0, "reasoning": 1.0, "tool_args": 1.5}
 SENSITIVITIES = tuple(_SENSITIVITY_PATIENCE)
 
 # Loops and garble are judged at positions that the text alone decides, so its split cannot matter.
@@ -31,7 +31,7 @@ class Detector:
 
     Args:
         channel: `"content"`, `"reasoning"`, or `"tool_args"` for the raw JSON of a tool call.
-        prompt: System, user and tool-result text; never earlier replies, or an old loop would excuse a new one.
+        prompt: System, user and tool-result text. Never earlier replies: an old loop would excuse a new one.
         model: The model's name, which settles markers that end a turn in one family only.
         markers: Further strings that end a turn.
         kinds: The kinds of failure to look for.
@@ -96,7 +96,7 @@ class Detector:
             for rule in self._rules:
                 finding = finding or rule.finish(truncated=truncated)
             self._conclude(finding)
-            self._finding = finding or self._markup.leak
+            self._finding = finding or self._markup.leaks.first
         return self._finding
 
     def _advance(self) -> Finding | None:
@@ -150,7 +150,7 @@ class Watch(Detector):
     @property
     def leak(self) -> Finding | None:
         """The first leak so far."""
-        return self._markup.leak
+        return self._markup.leaks.first
 
     @property
     def call_at(self) -> int | None:

@@ -3,6 +3,8 @@
 import re
 from functools import cached_property
 
+from rerail.detection.escapes import unescape
+
 # The request is at the end of a prompt. Further up, in a long agent session, any word turns up by chance.
 _REQUEST_LENGTH = 4000
 
@@ -33,9 +35,17 @@ _TEMPLATES = re.compile(
     r"|(?:special|stop|control|eos|bos|pad|padding|reserved|role|end.of.\w+)[ _-](?:token|marker|sequence)"
     r"|(?:对话|聊天)模板|特殊(?:token|标记|トークン)|チャットテンプレート"
 )
-_VERSE = re.compile(
+_REFRAIN = re.compile(
     r"\b(?:song|lyric|chorus|refrain|chant|mantra|lullaby|shanty|hymn|villanelle|pantoum|litany|canci[oó]n"
     r"|chanson|lied\b|canzone|песн|припев)|歌|노래|가사"
+)
+_POEM = re.compile(r"\b(?:po[eèé][mts]|ballad|verses?\b|sonnet|ode\b|rhym|gedicht|стих)|[诗詩]")
+_NONSENSE = re.compile(
+    r"gibberish|(?:word|token) salad|keyboard.?(?:mash|smash)|zalgo|glossolalia|mojibake|stream.of.conscious"
+    r"|(?:write|generate|produce|make|give|output|type)\b[^.\n]{0,60}(?:nonsense|garbled|glitch|corrupted text)"
+    r"|random (?:\w+ ){0,2}(?:words|characters|symbols|letters|tokens|unicode|text)|(?:seed|pass|recovery) ?phrases?"
+    r"|(?:no|without(?: any)?|remove(?: all| the)?) (?:punctuation|spaces|stop.?words)|space.separated|separated by (?:a )?space"
+    r"|乱码|文字化け|不[加要带用]标点|бессмыслиц|без знаков препинания"
 )
 
 
@@ -58,6 +68,14 @@ class Prompt:
             self._searched[piece] = piece in self._text
         return self._searched[piece]
 
+    def __len__(self) -> int:
+        return len(self._text)
+
+    def has_passage(self, passage: str) -> bool:
+        """Whether the reply is copying this, perhaps into a JSON string."""
+        plain = unescape(passage)[6:-6]  # an end may have cut an escape in two
+        return passage in self._text or ("\\" in passage and plain in self._text)
+
     @cached_property
     def request(self) -> str:
         """The end of the prompt, in lower case."""
@@ -76,9 +94,17 @@ class Prompt:
         return bool(_DIALOGUE.search(self.request))
 
     @cached_property
+    def wants_refrain(self) -> bool:
+        return bool(_REFRAIN.search(self.request))
+
+    @cached_property
     def wants_verse(self) -> bool:
-        return bool(_VERSE.search(self.request))
+        return self.wants_refrain or bool(_POEM.search(self.request))
 
     @cached_property
     def is_about_templates(self) -> bool:
         return bool(_TEMPLATES.search(self.request))
+
+    @cached_property
+    def wants_nonsense(self) -> bool:
+        return bool(_NONSENSE.search(self.request))

@@ -2,7 +2,7 @@
 
 import re
 
-from rerail.detection.cursor import Cursor
+from rerail.detection.markup.cursor import Cursor
 
 _CLOSERS = {"`": "`", '"': '"', "'": "'", "“": "”", "‘": "’", "«": "»", "「": "」", "„": "“"}
 # An apostrophe or an inch mark opens nothing. A match that reaches the end of the line is still open.
@@ -20,14 +20,14 @@ class Fences:
         self.open: list[str] = []
 
     def read(self, cursor: Cursor) -> None:
-        """Take note of a run of backticks or tildes, and move the cursor past it."""
+        """Take note of a run of backticks or tildes."""
         rest = cursor.ahead(cursor.marker[0] + "{0,80}")
         names_language = cursor.ahead(r"(?:[a-z]{1,20})?", len(rest))
         fence = cursor.marker + rest
-        cursor.end += len(rest)
+        cursor.skip(len(rest))
         starts_line = not cursor.line.strip(" \t>-*.0123456789")
         if self.open and fence.startswith(self.open[-1]) and not names_language:
-            if starts_line or not cursor.ahead(r"[^\s<]?"):
+            if starts_line or cursor.peek() in "\n <":
                 self.open.pop()
         # Models nest fences of one length, which Markdown does not allow.
         elif (names_language or (starts_line and not self.open)) and len(self.open) < 4:
@@ -41,7 +41,7 @@ def is_quoted(cursor: Cursor) -> bool:
         if quotation.end() == len(line):
             closer = _CLOSERS[quotation[0][0]]
             inside = cursor.ahead(rf"[^\n{closer}]{{0,300}}")
-            return len(inside) == 300 or cursor.ahead(f"{closer}?", len(inside)) == closer
+            return len(inside) == 300 or cursor.peek(len(inside)) == closer
     return False
 
 

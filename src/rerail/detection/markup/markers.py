@@ -16,6 +16,7 @@ class Mark(Enum):
     ROLE = auto()  # a role name alone on its line, which is what a stripped header leaves
     LABEL = auto()  # a speaker's label in a plain prompt format
     FENCE = auto()
+    TEXT = auto()  # only looks like a marker: a chat nickname, or an absolute value in angle brackets
 
 
 def _each(mark: Mark, spellings: str, *more: str) -> dict[str, Mark]:
@@ -59,16 +60,18 @@ _SPELLINGS = {
     ),
     **_each(Mark.ROLE, "", *(f"\n{role}" for role in ("user", "assistant", "system", "model"))),
     **_each(Mark.LABEL, "", *(f"\n{label}" for label in ASKING_LABELS + ANSWERING_LABELS + QUESTION_LABELS)),
+    **_each(Mark.LABEL, "", "### Instruction:", "### Human:"),  # small models leave out the newline
 }
 
 _NAMED = {
     Mark.TURN: r"user|assistant|system|observation|return|call|im_(?!middle)\w+|eo[tms](_id)?|endoftext"
     r"|(end|begin|start)_?of_?(text|turn|msg|sentence|role)(_token)?|start_header_id|header_start"
-    r"|tool_outputs?_begin|(user|chatbot|system)_token",
+    r"|tool_outputs?_begin|[be]os|(user|chatbot|system)_token",
     Mark.RESERVED: r"\w*(reserved|unused|placeholder|place_holder|dummy)\w*|(\w+_)?pad(ding)?(_\w*)?|unk"
     r"|extra_\d+",
     Mark.CALL: r"tool_calls?(_section)?(_begin|_start)?|python_tag|python_start|start_action",
     Mark.CALL_END: r"tool_calls?(_section)?_end|python_end|end_action",
+    Mark.MARKUP: r"\w+_\w+|start|end|channel|message|constrain|open|close|sep|think(ing)?|final|analysis|tool",
 }
 
 # These end a turn in the families named. Elsewhere they are HTML, the end of one harmony message, or prose.
@@ -125,8 +128,10 @@ class Lexicon:
             return Mark.CALL
         if re.match(_NUMBERED, marker):
             return Mark.RESERVED
+        if not marker.startswith(("<|", "<｜")):
+            return Mark.MARKUP
         name = marker.strip("<|｜>").replace("▁", "_").lower()
-        return next((mark for mark, names in _NAMED.items() if re.fullmatch(names, name)), Mark.MARKUP)
+        return next((mark for mark, names in _NAMED.items() if re.fullmatch(names, name)), Mark.TEXT)
 
 
 _shared = lru_cache(maxsize=32)(Lexicon)

@@ -1,0 +1,68 @@
+"""Loops: text that has stopped saying anything new.
+
+Three rules look for one. Each says how much repetition it sees, and how much it would take to be sure.
+The figures in their comments are from the tuning half of the corpus (docs/detection.md).
+"""
+
+from rerail.detection.finding import Finding
+from rerail.detection.loop.cycle import Cycle
+from rerail.detection.loop.rehash import Rehash
+from rerail.detection.loop.rut import Rut
+from rerail.detection.loop.suspicion import Suspicion
+from rerail.detection.prompt import Prompt
+
+_WINDOW = 8192  # the longest exact period; longer ones are left to the sentences
+# The share of the usual evidence that is enough when the text broke off, or on outside evidence.
+_WHEN_CUT_OFF = 0.6
+_WHEN_HURRIED = 0.5
+
+
+class Loop:
+    def __init__(self, prompt: Prompt, patience: float) -> None:
+        self.suspect_from: int | None = None
+        self._prompt, self._patience = prompt, patience
+        self._rules = (Cycle(prompt), Rehash(prompt), Rut(prompt))
+        self._text = ""
+        self._end = 0
+        self._suspicions: list[Suspicion] = []
+        self._hurried = False
+        self._copied = 0  # how far the repetition had come when it was last found in the prompt
+        self._is_own = False  # the prompt does not have it
+
+    def step(self, chunk: str) -> Finding | None:
+        text = self._text = self._text[-_WINDOW:] + chunk
+        end = self._end = self._end + len(chunk)
+        self._suspicions = [suspicion for rule in self._rules if (suspicion := rule.step(text, chunk, end))]
+        if not self._suspicions:
+            self.suspect_from, self._hurried, self._is_own = None, False, False
+            return None
+        onset = min(suspicion.onset for suspicion in self._suspicions)
+        if self._is_copy(end - onset):
+            self.suspect_from, self._suspicions = None, []
+            return None
+        self.suspect_from = onset
+        return self._confirm(_WHEN_HURRIED if self._hurried else 1)
+
+    def hurry(self) -> None:
+        self._hurried = self.suspect_from is not None
+
+    def finish(self, *, truncated: bool) -> Finding | None:
+        broke_off = truncated or self._text.rstrip(" ,")[-1:].isalnum()
+        return self._confirm(_WHEN_CUT_OFF) if broke_off else None
+
+    def _is_copy(self, length: int) -> bool:
+        """Whether the prompt has this repetition too. A long prompt is searched only now and then."""
+        if self._end < self._copied:
+            return True
+        if not self._is_own:
+            piece = self._text[-length:]
+            self._is_own = length > len(self._prompt) or not self._prompt.has_passage(piece)
+            if not self._is_own:
+                self._copied = self._end + length  # a copy is seldom exact in its count
+        return not self._is_own
+
+    def _confirm(self, share: float) -> Finding | None:
+        for onset, evidence, needed, reason, is_data in self._suspicions:
+            if evidence >= needed * self._patience * (1 if is_data else share):
+                return Finding("loop", onset, self._end, reason)
+        return None

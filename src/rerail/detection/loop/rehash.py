@@ -1,0 +1,112 @@
+"""Loops of sentences: alternating, shuffled, slightly varied or counted."""
+
+import re
+
+from rerail.detection.finding import excerpt
+from rerail.detection.loop.suspicion import NUMBER, WORD, Suspicion, count_words, is_prose
+from rerail.detection.prompt import Prompt
+
+_SENTENCE_END = re.compile(r"[\n。！？।؟]|[.!?]\s|\\n")
+_ORDINAL = re.compile(r"\W*(?:[^\W\d]+ )?\d+[.:)、]")
+
+
+class Rehash:
+    """Sentences that the reply has already said keep coming, in any order, perhaps under a rising number.
+
+    Only a sentence that comes twice with no news in between is evidence. So a recap is none, and neither is
+    a form letter or a simulation that says the same ten things about each new one.
+    """
+
+    def __init__(self, prompt: Prompt) -> None:
+        self._prompt = prompt
+        self._unfinished = ""
+        self._numbered = False  # the sentence to come follows a list number
+        self._said: dict[str, str] = {}  # each sentence without its numbers, and its latest wording
+        self._counts: dict[str, int] = {}  # the repeats since the last news
+        self._evidence = 0.0
+        self._credit = 0.0  # repeats earn it and new sentences spend it; an episode lasts while there is some
+        self._onset = 0
+        self._culprit = ""  # the latest sentence that was evidence in this episode
+
+    def step(self, text: str, chunk: str, end: int) -> Suspicion | None:
+        piece = self._unfinished + chunk
+        sentences = _SENTENCE_END.split(piece)
+        self._unfinished = sentences.pop()[-1024:]
+        said = self._said
+        for sentence in sentences:
+            if len(sentence) < 4:
+                self._numbered = sentence.isdigit()
+                continue
+            key = NUMBER.sub("", sentence)
+            previous = said.get(key)
+            said[key] = sentence
+            if previous and (weight := self._weigh(sentence, previous)):
+                if not self._credit:
+                    self._onset = end - len(piece) + piece.find(sentence)
+                self._note_repeat(sentence, key, weight)
+            elif self._credit:
+                self._note_new(sentence, text)
+        if len(self._unfinished) > 512:
+            self._end_episode()
+        if len(said) > 2048:
+            self._said = dict(list(said.items())[-1024:])
+        return self._suspicion() if self._culprit and self._credit >= 128 else None
+
+    def _suspicion(self) -> Suspicion | None:
+        if self._are_moves() or max(self._counts.values(), default=0) < 2 * self._prompt.repetitions:
+            return None
+        needed = 640 if self._prompt.wants_refrain else 400  # a chorus sung three times running makes 450
+        if self._evidence >= needed / 4 and self._culprit in self._prompt:
+            needed *= 8  # reasoning reads the question again and again
+        return Suspicion(self._onset, self._evidence, needed, f"{excerpt(self._culprit)} keeps coming back")
+
+    def _are_moves(self) -> bool:
+        """Whether the repeats are steps of one form, which a puzzle draws from a small pool for pages."""
+        verbs = {key.lstrip(" -*").partition(" ")[0].lower() for key in self._counts}
+        if len(self._counts) < 3 or len(verbs) > 1 or self._prompt.wants_verse:
+            return False
+        verb = verbs.pop()
+        is_terse = self._culprit.count(" ") < 7 or NUMBER.search(self._culprit) is not None
+        return len(verb) > 3 and verb.isalpha() and (is_terse or verb in self._prompt.request)
+
+    def _weigh(self, sentence: str, previous: str) -> float:
+        """How much a repeat counts: nothing if its numbers make it new, little if it is a label or code."""
+        weight = 1.0
+        if sentence != previous:
+            now, then = NUMBER.findall(sentence), NUMBER.findall(previous)
+            is_ordinal = _ORDINAL.match(sentence)
+            if now[1:] != then[1:] or (len(now) > 1 and not is_ordinal):
+                return 0
+            weight = 0.5 if is_ordinal else 0.2
+        words = count_words(sentence)
+        if not is_prose(sentence, words) or words < (4 if self._numbered or weight < 1 else 2):
+            return 0.1 if weight == 1 and words else 0
+        return weight
+
+    def _note_repeat(self, sentence: str, key: str, weight: float) -> None:
+        count = self._counts[key] = self._counts.get(key, 0) + 1
+        self._credit = min(self._credit + len(key) * weight, 600)
+        if count > 1 and (weight > 0.1 or self._culprit):
+            self._evidence += len(key) * weight * (0.5 if count == 2 else 1)
+            self._culprit = sentence.strip()
+
+    def _note_new(self, sentence: str, text: str) -> None:
+        news = 1.0
+        if self._credit > len(sentence) / 2 and len(words := WORD.findall(sentence, 0, 400)) > 3:
+            before = text[: max(0, text.rfind(sentence))][-2048:]
+            if all(number in before for number in NUMBER.findall(sentence)):
+                news = sum(word not in before for word in words) / len(words)
+        # A poem stuck on one line with another last word is no form letter, so there it is not news.
+        if news < 0.3 and self._prompt.wants_verse:
+            self._credit = max(1, self._credit - len(sentence) / 2)
+            return
+        cost = max(len(sentence), 40) * min(0.75 + 6 * news, 3)
+        self._credit -= cost
+        self._evidence = max(0, self._evidence - cost)
+        if self._credit <= 0 or len(self._counts) > 1024:
+            self._end_episode()
+        elif news:
+            self._counts, self._evidence = {}, 0
+
+    def _end_episode(self) -> None:
+        self._counts, self._evidence, self._credit, self._culprit = {}, 0, 0, ""

@@ -1,0 +1,35 @@
+"""What a loop rule reports, and the measures of wording that the rules share."""
+
+import re
+from typing import NamedTuple
+
+SUSPECT = 192
+"""Characters of repetition that raise a suspicion. With one stride, they fit in the guard's cushion."""
+
+WORD = re.compile(r"[^\W\d_]{2,}")
+NUMBER = re.compile(r"\d+")
+CODE = re.compile(r'[{}=\\|_]|\w\(|;\n|": |",')
+FILLER = re.compile(  # what healthy tables and pages are padded with
+    r"</?(?:div|span|t[dhr]|br|hr|li|[abip]|img|input|button|option|col|rect|circle)\b[^<>]{0,80}>|&\w+;"
+    r"|\b0x\w+|\\x\w\w|\b(?:true|false|null|nil|none|nan|inf|n/a|nop|tbd|yes|no)\b(?=\W{0,2}[,|;\]\n])",
+    re.IGNORECASE,
+)
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff]")
+
+
+class Suspicion(NamedTuple):
+    onset: int
+    evidence: float
+    needed: float
+    reason: str
+    is_data: bool = False
+    """A healthy table or grid can look like this, so nothing but its length confirms it."""
+
+
+def count_words(text: str) -> int:
+    words = [word for word in WORD.findall(text) if word.strip(word[0])]  # "ooo" is drawing
+    return len(words) + len(_UNSPACED.findall(text)) // 2
+
+
+def is_prose(text: str, words: int) -> bool:
+    return 8 * len(CODE.findall(text)) < words

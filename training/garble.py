@@ -1,0 +1,153 @@
+"""Train the garble model and write it into the package.
+
+    python -m training.garble DATA WORK
+
+DATA has corpus/ and cases/; WORK has what training/fetch.sh and training.provoke made.
+"""
+
+import argparse
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from random import Random
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from rerail.detection.escapes import unescape
+from rerail.detection.garble import features
+from rerail.detection.garble.features import WINDOW, chain, keys, tokenize
+from rerail.detection.garble.model import Model, Tree, fingerprint
+from training import oddities, salad, sources
+
+TABLE_SIZE = 2_000_003
+GATE_RECALL = 0.985
+
+
+def keys_of(text: str) -> set[int]:
+    tokens = tokenize(text)
+    singles = keys(tokens, features.WORD)
+    pairs = chain(singles, tokens[1:])
+    return {*singles, *pairs, *chain(pairs, tokens[2:]), *keys(set(features.skeleton(text)), features.SKELETON)}
+
+
+def build_table(rows: list[dict]) -> bytes:
+    """What replies to at least two different prompts have in common."""
+    by_prompt: dict[str, str] = {}
+    for row in rows:
+        topic = row["prompt"] or row["id"]
+        by_prompt[topic] = by_prompt.get(topic, "") + unescape(row["text"][:6000]) + "\n"
+    counts = Counter(key for text in by_prompt.values() for key in keys_of(text))
+    words = Counter(token for text in by_prompt.values() for token in set(tokenize(text)) if token.isalpha())
+    common = [word for word, _ in words.most_common(1500) if len(word) <= 4]
+    spelled = (token.decode(errors="replace") for token in salad.vocabulary(sources.TUNING_VOCABULARIES[-1]))
+    english = [token[1:].lower() for token in spelled if re.fullmatch(r" [A-Za-z]{4,}", token)]
+    table = bytearray(TABLE_SIZE)
+    for key in (  # where two keys want one slot, the later and commoner wins
+        *(key for key, count in reversed(counts.most_common()) if count > 1),
+        *keys(english, features.WORD),
+        *keys(english, features.ENGLISH_WORD),
+        *keys(common, features.COMMON_WORD),
+    ):
+        table[key % TABLE_SIZE] = fingerprint(key)
+    return bytes(table)
+
+
+def windows(rng: Random, text: str, most: int) -> list[str]:
+    starts = range(0, max(1, len(text) - WINDOW + 1), WINDOW // 2) if len(text) >= WINDOW else []
+    return [text[start : start + WINDOW] for start in rng.sample(starts, min(most, len(starts)))]
+
+
+def healthy(rng: Random, rows: list[dict], work: Path, prose: list[str]) -> Iterator[tuple[str, str]]:
+    catalogs = sources.messages(held_out=False)
+    languages = list(sources.declarations(work, held_out=False).values())
+    human = [*languages, *sources.fortunes(work)]
+    excerpts = [text[start : start + 2000] for text in human for start in [rng.randrange(len(text) // 2 + 1)] * 2]
+    groups: list[tuple[str, Iterable[str], int]] = [
+        ("replies", (unescape(row["text"]) for row in rows), 8),
+        ("languages", languages, 25),
+        ("fortunes", human[len(languages) :], 25),
+        ("messages", (rng.choice("\n ").join(catalog.values()) for catalog in catalogs.values()), 40),
+        ("code", sources.code(held_out=False), 20),
+        ("minified", (text for text in sources.code(held_out=False) if text.count("\n") < len(text) / 300), 200),
+    ]
+    for name, texts, most in groups:
+        yield from ((name, window) for text in texts for window in windows(rng, text, most))
+    for name, text in oddities.make(rng, prose + excerpts, catalogs, rounds=350):
+        yield from ((name, window) for window in windows(rng, text, 2))
+
+
+def garbled(rng: Random, work: Path, prose: list[str]) -> Iterator[tuple[str, str]]:
+    for name, text in salad.make(rng, prose, sources.TUNING_VOCABULARIES, rounds=450):
+        yield from ((name, window) for window in windows(rng, text, 3))
+    for recipe in sources.TUNING_RECIPES:
+        for row in sources.provoked(work, recipe):
+            text = row["text"][250 if recipe in ("warm", "no-glue") else 0 :]  # these start well
+            yield from ((recipe, window) for window in windows(rng, text, 10) + windows(rng, text[48:], 10))
+
+
+def export(classifier: HistGradientBoostingClassifier, offset: float = 0) -> list[Tree]:
+    def branch(nodes: np.ndarray, index: int) -> Tree:
+        node = nodes[index]
+        if node["is_leaf"]:
+            return round(float(node["value"]), 3)
+        split = [int(node["feature_idx"]), round(float(node["num_threshold"]), 5)]
+        return [*split, branch(nodes, node["left"]), branch(nodes, node["right"])]
+
+    prior = round(classifier._baseline_prediction.item() + offset, 3)
+    return [prior, *(branch(tree.nodes, 0) for (tree,) in classifier._predictors)]
+
+
+def measure(data: Path, work: Path) -> tuple[bytes, list[str], np.ndarray, np.ndarray]:
+    """The table, and for each training window its sort, whether it is garble, and its features."""
+    rng = Random(0)
+    rows = [row for name in ("ordinary", "lookalikes") for row in sources.corpus(data, name, held_out=False)]
+    sorts, labels, measured = [], [], []
+    # A table knows the text that it was built from too well, so each half is measured with the other's.
+    halves = [[row for row in rows if zlib.crc32((row["prompt"] or row["id"]).encode()) % 2 == n] for n in (0, 1)]
+    for half, other in (halves, halves[::-1]):
+        seen = Model([], [], build_table(other)).seen
+        prose = sources.prose(half)
+        for label, examples in enumerate((healthy(rng, half, work, prose), garbled(rng, work, prose))):
+            for sort, window in examples:
+                sorts.append(sort)
+                labels.append(label)
+                measured.append(features.glance(window) + features.study(window, seen))
+    return build_table(rows), sorts, np.array(labels), np.array(measured)
+
+
+def fit(table: bytes, sorts: list[str], labels: np.ndarray, measured: np.ndarray) -> Model:
+    glanced = measured[:, : len(features.glance(""))]
+    is_reply = np.array(sorts) == "replies"
+    # The gate is there to save time, so it learns from the traffic that takes the time.
+    traffic = is_reply | (labels == 1)
+    gate = HistGradientBoostingClassifier(
+        max_iter=8, max_leaf_nodes=48, learning_rate=0.5, l2_regularization=5, random_state=0
+    )
+    gate.fit(glanced[traffic], labels[traffic])
+    bar = np.quantile(gate.decision_function(glanced[labels == 1]), 1 - GATE_RECALL)
+    passed = gate.decision_function(glanced) >= bar
+    forest = HistGradientBoostingClassifier(
+        max_iter=120, max_leaf_nodes=24, learning_rate=0.15, l2_regularization=10, min_samples_leaf=40,
+        max_features=0.4, early_stopping=False, random_state=0,
+    )  # fmt: skip
+    forest.fit(measured, labels)
+    flagged = passed & (forest.decision_function(measured) > 0)
+    for sort, count in Counter(sorts).items():
+        among = np.array(sorts) == sort
+        print(f"{sort:14}{count:7} windows, {passed[among].mean():6.1%} studied, {flagged[among].mean():6.1%} flagged")
+    return Model(export(gate, -bar), export(forest), table)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
+    args = parser.parse_args()
+    fit(*measure(args.data, args.work)).save()
+
+
+if __name__ == "__main__":
+    main()
