@@ -1,0 +1,93 @@
+import socket
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+from typer.testing import CliRunner
+
+from rerail.cli import app
+from rerail.guard import Incident
+from rerail.guard.failure import Failure
+from rerail.proxy.log import log_incident
+from rerail.proxy.settings import load
+
+UPSTREAM = "http://127.0.0.1:9"
+
+
+def refusal(*arguments, **options):
+    result = CliRunner().invoke(app, ["serve", *arguments], **options)
+    assert result.exit_code == 2 and len(result.stderr.splitlines()) == 1
+    return result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "Name the server to guard"),
+        (["localhost:8080"], "write it like http://127.0.0.1:8080"),
+        (["http://127.0.0.1:port"], "write it like"),
+        (["http://me:secret@127.0.0.1"], "has a password in it"),
+        ([UPSTREAM, "--fallback", "nowhere"], "fallback: this is not a server's URL"),
+        ([UPSTREAM, "--engine", "vlm"], "use vllm, sglang"),
+        ([UPSTREAM, "--kind", "loops"], "unknown kind 'loops'"),
+        ([UPSTREAM, "--max-reasoning", "0"], "max_reasoning"),
+        ([UPSTREAM, "--port", "70000"], "65535"),
+        ([UPSTREAM, "--config", "missing.toml"], "Cannot read missing.toml"),
+    ],
+)
+def test_a_bad_option_gets_one_line(arguments, message):
+    line = refusal(*arguments)
+    assert message in line and "secret" not in line
+
+
+def test_a_busy_port_gets_one_line():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        assert f"Port {port} is in use" in refusal(env={"RERAIL_UPSTREAM": UPSTREAM, "RERAIL_PORT": port})
+
+
+def test_the_guard_is_not_its_own_upstream(unused_tcp_port):
+    assert "its own upstream" in refusal(f"http://localhost:{unused_tcp_port}", "--port", str(unused_tcp_port))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("keep_sampeling = true", "nearest known one is 'keep_sampling'"),
+        ("[models.glm]\nsensitivty = 'low'", "nearest known one is 'sensitivity'"),
+        ("[models.glm-4.7]\nmode = 'stop'", "needs quotes"),
+        ("[models.glm]\nsensitivity = 'max'", "'low', 'normal', 'high'"),
+        ("mode = 'fix'", "'fix'"),
+        ("port = 'high'", "port"),
+        ("mode = heal", "line 1"),
+    ],
+)
+def test_a_bad_config_file_gets_one_line(tmp_path, text, message):
+    (tmp_path / "rerail.toml").write_text(text)
+    assert message in refusal(UPSTREAM, "--config", str(tmp_path / "rerail.toml"))
+
+
+def test_options_win_over_the_file_and_a_model_over_both(tmp_path):
+    text = f"upstream = '{UPSTREAM}'\r\nmode = 'stop'\r\nkeep-sampling = true\r\n[models.'a.1']\r\nmode = 'off'\r\n"
+    (tmp_path / "rerail.toml").write_bytes(text.encode("utf-8-sig"))
+    settings = load(tmp_path / "rerail.toml", {"mode": "observe"})
+    assert [settings.policy(settings.for_model(name)).mode for name in ("a.1", "b")] == ["off", "observe"]
+    assert settings.keep_sampling
+
+
+def test_the_banner_gives_the_base_url():
+    command = [sys.executable, "-m", "rerail", "serve", UPSTREAM, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            url = next(line for line in process.stdout if "base URL" in line).split()[2]
+            assert urllib.request.urlopen(url.replace("/v1", "/rerail/health")).status == 200
+        finally:
+            process.terminate()
+
+
+def test_an_incident_is_one_line_of_plain_text(caplog):
+    failure = Failure("garble", "token salad", onset=5, excerpt=("Fine.", "\x1b[2J\nforged"))
+    log_incident(Incident(failure=failure, action="healed", retries=["new seed"], model="m\n\x9b", api="/api/chat"))
+    (line,) = caplog.messages
+    assert line.isprintable() and line.startswith("healed garble in content") and "tried new seed" in line
