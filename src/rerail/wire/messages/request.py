@@ -9,7 +9,7 @@ from rerail.wire.events import Json
 
 PATH = "/v1/messages"
 _SAME_IN_CHAT = ("model", "max_tokens", "temperature", "top_p", "top_k", "cache_salt", "chat_template_kwargs")
-_KNOWN_BLOCKS = {"text", "image", "thinking", "redacted_thinking", "tool_use", "tool_result"}
+_KNOWN_BLOCKS = {"text", "image", "thinking", "redacted_thinking", "tool_use", "tool_result", "tool_reference"}
 
 
 def ask(body: Json) -> Ask:
@@ -22,13 +22,17 @@ def ask(body: Json) -> Ask:
     translates = True
     for message in body["messages"]:
         blocks = _blocks(message["content"])
-        translates &= all(block["type"] in _KNOWN_BLOCKS for block in blocks)
+        translates &= all(map(_is_known, blocks))
         chat["messages"] += _reply(blocks) if message["role"] == "assistant" else _user_turn(blocks)
     return Ask(Request(PATH, body), Request(CHAT, chat), bool(body.get("stream")), translates)
 
 
 def _blocks(content: str | list[Json]) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _is_known(block: Json) -> bool:
+    return block["type"] in _KNOWN_BLOCKS and all(map(_is_known, _blocks(block.get("content") or [])))
 
 
 def _reply(blocks: list[Json]) -> Iterator[Json]:
@@ -52,7 +56,9 @@ def _user_turn(blocks: list[Json]) -> Iterator[Json]:
     for block in blocks:
         if block["type"] == "tool_result":
             result = _blocks(block.get("content") or [])
-            yield {"role": "tool", "tool_call_id": block["tool_use_id"], "content": text_of(result)}
+            # A search for tools answers with references. The request declares what they name.
+            text = text_of([part.get("tool_name") or part for part in result])
+            yield {"role": "tool", "tool_call_id": block["tool_use_id"], "content": text}
             said += [_image(part["source"]) for part in result if part["type"] == "image"]
         elif block["type"] in ("text", "image"):
             said.append({"type": "text", "text": block["text"]} if "text" in block else _image(block["source"]))

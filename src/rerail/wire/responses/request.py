@@ -13,8 +13,6 @@ _SAME_IN_CHAT = (
     *("repetition_penalty", "ignore_eos", "parallel_tool_calls", "cache_salt", "chat_template_kwargs"),
 )
 _KEPT_BY_THE_SERVER = ("previous_response_id", "conversation", "prompt")
-# Chat has no free-form tools, so one becomes a function of a single string.
-_FREE_FORM = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
 def ask(body: Json) -> Ask:
@@ -48,19 +46,22 @@ def name_in_chat(tool: Json) -> str:
 
 
 def _tools(body: Json) -> Json:
-    functions = [
-        given(
-            name=name,
-            description=tool.get("description"),
-            parameters=_FREE_FORM if tool["type"] == "custom" else tool.get("parameters"),
-        )
-        for name, tool in declared_tools(body).items()
-    ]
+    functions = [_function(name, tool) for name, tool in declared_tools(body).items()]
     choice = body.get("tool_choice")
     if isinstance(choice, dict):
         choice = {"type": "function", "function": {"name": choice["name"]}} if "name" in choice else choice.get("mode")
     tools = [{"type": "function", "function": function} for function in functions]
     return given(tools=tools, tool_choice=choice) if tools else {}
+
+
+def _function(name: str, tool: Json) -> Json:
+    parameters = tool.get("parameters")
+    if tool["type"] == "custom":  # chat has no free-form tools, so one becomes a function of a single string
+        text = {"type": "string"}
+        if grammar := (tool.get("format") or {}).get("definition"):  # may be all that tells the model the format
+            text["description"] = f"The raw input, in this grammar:\n{grammar}"
+        parameters = {"type": "object", "properties": {"input": text}, "required": ["input"]}
+    return given(name=name, description=tool.get("description"), parameters=parameters)
 
 
 def _response_format(wanted: Json | None) -> Json | None:
@@ -80,7 +81,8 @@ def _add(messages: list[Json], item: Json) -> bool:
         call = {"id": item["call_id"], "type": "function", "function": function}
         _reply(messages).setdefault("tool_calls", []).append(call)
     elif kind in ("function_call_output", "custom_tool_call_output"):
-        messages.append({"role": "tool", "tool_call_id": item["call_id"], "content": text_of(item["output"])})
+        _add_result(messages, item)
+        return _is_known(item["output"])
     elif kind != "message":
         return False
     elif role == "assistant":
@@ -90,8 +92,22 @@ def _add(messages: list[Json], item: Json) -> bool:
         messages[:] = [{"role": "system", "content": text_of([m["content"] for m in [*messages, item]])}]
     else:
         messages.append({"role": "user", "content": _content(item["content"])})
-        return isinstance(item["content"], str) or all("text" in p or "image_url" in p for p in item["content"])
+        return _is_known(item["content"])
     return True
+
+
+def _add_result(messages: list[Json], item: Json) -> None:
+    """A tool message holds only text, so images follow in a user's message, after all results of the turn."""
+    output = item["output"]
+    images = [] if isinstance(output, str) else [part for part in output if "image_url" in part]
+    place = next((n for n in range(len(messages), 0, -1) if messages[n - 1]["role"] != "user"), len(messages))
+    messages.insert(place, {"role": "tool", "tool_call_id": item["call_id"], "content": text_of(output)})
+    if images:
+        messages.append({"role": "user", "content": _content(images)})
+
+
+def _is_known(content: str | list[Json]) -> bool:
+    return isinstance(content, str) or all("text" in part or "image_url" in part for part in content)
 
 
 def _reply(messages: list[Json]) -> Json:
