@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from rerail.guard.guard import MAX_RETRIES
 from testbed.dialects import Reply
 from tests.texts import ANSWER, CYCLE, GOOD, LOOP, REST, THOUGHT, TWO_LINES
 
@@ -115,7 +116,7 @@ async def test_an_agent_gives_up_on_an_engine_that_always_fails(agent, guarded, 
     run = await agent.ask(setup.url, PROMPT)
     own = [request for request in setup.seen if request.path != CHAT]
     assert (run.status, len(own)) == (1, requests[agent.name])
-    assert len(setup.seen) == len(own) + sum(len(incident.retries) for incident in setup.incidents) <= 7 * len(own)
+    assert len(own) < len(setup.seen) <= len(own) * (1 + MAX_RETRIES)
     saved = [text for _, text in agent.saved()]
     if good:
         assert len(saved) == len(own) and all(map(is_cut_at_the_loop, saved))
