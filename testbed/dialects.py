@@ -16,6 +16,7 @@ class Reply:
     hangs: bool = False
     status: int = 200
     pause: float = 0  # seconds between events
+    gate: object = None  # an asyncio.Event that the first event waits for
     split: object = None  # text to deltas
 
     def deltas(self, text):

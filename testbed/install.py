@@ -1,4 +1,4 @@
-"""Installs engines from conda-forge and makes their model files, once, under $RERAIL_TESTBED."""
+"""Installs engines and servers from conda-forge and makes their model files, once, under $RERAIL_TESTBED."""
 
 import os
 import shutil
@@ -6,7 +6,11 @@ import subprocess
 from pathlib import Path
 
 HOME = Path(os.environ.get("RERAIL_TESTBED", Path.home() / ".cache/rerail-testbed"))
-PACKAGES = {"llama.cpp": "llama.cpp=9222=cpu*", "ollama": "ollama=0.24.0=cpu*"}
+PACKAGES = {
+    "llama.cpp": "llama.cpp=9222=cpu*",
+    "ollama": "ollama=0.24.0=cpu*",
+    "postgresql": "postgresql",
+}
 
 
 def program(package, name):

@@ -29,13 +29,13 @@ class Seen:
 class Scripted:
     """Gives its replies in turn and then the last again. One may be a function of the request, or raw frames."""
 
-    def __init__(self, *replies, engine="vllm"):
+    def __init__(self, *replies, engine="vllm", prefix=""):
         self.replies, self.engine = replies, engine
         self.seen = []  # requests to generate
         self.others = []
         self.pages = {"/v1/models": {"data": [{"id": "m", "owned_by": engine}]}}
         self.app = web.Application(client_max_size=2**28)
-        self.app.router.add_route("*", "/{path:.*}", self._handle)
+        self.app.router.add_route("*", prefix + "/{path:.*}", self._handle)
 
     async def _handle(self, request):
         raw = await request.read()
@@ -43,10 +43,10 @@ class Scripted:
             body = json.loads(raw)
         except ValueError:
             body = None
-        seen = Seen(request.path, body, dict(request.headers), raw)
-        if request.path not in STREAMS or not isinstance(body, dict):
+        seen = Seen("/" + request.match_info["path"], body, dict(request.headers), raw)
+        if seen.path not in STREAMS or not isinstance(body, dict):
             self.others.append(seen)
-            page = self.pages.get(request.path)
+            page = self.pages.get(seen.path)
             if isinstance(page, str):
                 return web.Response(text=page)
             return web.json_response(page or {"error": {"message": "no such page"}}, status=200 if page else 404)
@@ -61,7 +61,7 @@ class Scripted:
             raise asyncio.CancelledError from None
 
     async def _answer(self, request, seen, reply):
-        native = request.path.startswith("/api/")
+        native = seen.path.startswith("/api/")
         response = web.StreamResponse(
             headers={"Content-Type": "application/x-ndjson" if native else "text/event-stream"}
         )
@@ -74,7 +74,9 @@ class Scripted:
         if not seen.body.get("stream", native):
             return web.json_response(openai_whole(reply, seen.body))
         await response.prepare(request)
-        for event in STREAMS[request.path](replies, seen.body):
+        if reply.gate:
+            await reply.gate.wait()
+        for event in STREAMS[seen.path](replies, seen.body):
             await response.write(event)
             await asyncio.sleep(reply.pause)
         if reply.hangs:
@@ -82,7 +84,7 @@ class Scripted:
         elif reply.dies == "reset":
             request.transport.close()
         elif reply.dies not in ("", "eof"):
-            error = {"error": {"message": reply.dies}} | ({"type": "error"} if "messages" in request.path else {})
+            error = {"error": {"message": reply.dies}} | ({"type": "error"} if "messages" in seen.path else {})
             await response.write(json.dumps({"error": reply.dies}).encode() + b"\n" if native else sse(error))
         return response
 

@@ -34,8 +34,11 @@ def running(command, ready_url, env=None):
                 time.sleep(0.1)
             yield process
         finally:
-            process.kill()
-            process.wait()
+            process.terminate()  # so that it ends its own children
+            try:
+                process.wait(15)
+            except subprocess.TimeoutExpired:
+                process.kill()
 
 
 def _answers(url):
@@ -62,17 +65,42 @@ def ollama(**modelfiles):
     binary = program("ollama", "ollama")
     with tempfile.TemporaryDirectory() as home:
         env = {"HOME": home, "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1"}
-        with running([binary, "serve"], f"http://{address}/api/version", env) as process:
+        with running([binary, "serve"], f"http://{address}/api/version", env):
             for name, lines in modelfiles.items():
                 modelfile = Path(home, "Modelfile")
                 modelfile.write_text(f"FROM {model()}\nPARAMETER num_thread 1\n{lines}")
                 create = [binary, "create", name, "-f", modelfile]
                 subprocess.run(create, env=os.environ | env, check=True, capture_output=True)
-            try:
-                yield f"http://{address}"
-            finally:
-                process.terminate()  # a killed Ollama leaves its runners behind
-                process.wait()
+            yield f"http://{address}"
+
+
+class Postgres:
+    """A cluster in a scratch folder, which can be stopped and started again."""
+
+    def __enter__(self):
+        self._folder = tempfile.TemporaryDirectory()
+        self._port = free_port()
+        self.url = f"postgresql://postgres@127.0.0.1:{self._port}/postgres"
+        self._run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync")
+        self.start()
+        return self
+
+    def start(self):
+        options = f"-p {self._port} -h 127.0.0.1 -k '' -c fsync=off"
+        self._run("pg_ctl", "start", "-o", options, "-l", f"{self._folder.name}/log")
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "-m", "immediate")
+
+    def __exit__(self, *error):
+        self.stop()
+        self._folder.cleanup()
+
+    def _run(self, name, *arguments):
+        command = [program("postgresql", name), "-D", f"{self._folder.name}/data", *arguments]
+        if os.geteuid() == 0:  # PostgreSQL refuses root, so it runs in a namespace where root has another id
+            command = ["unshare", "--user", "--map-user=1000", "--map-group=1000", *command]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
 
 @contextmanager
@@ -81,5 +109,8 @@ def rerail(upstream, *flags):
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-m", "rerail", "serve", upstream, "--port", str(port), *flags]
-    with running(command, f"{url}/rerail/health") as process:
+    with (
+        tempfile.TemporaryDirectory() as home,
+        running(command, f"{url}/rerail/health", {"RERAIL_DB": f"{home}/db"}) as process,
+    ):
         yield url, process

@@ -1,0 +1,6 @@
+"""Alembic runs this file, with the connection that `Database.migrate` has locked."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], version_table="rerail_version")
+context.run_migrations()

@@ -1,0 +1,75 @@
+"""What is stored."""
+
+from bisect import bisect_right
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+SLOT = 300  # seconds of traffic that are counted together
+CACHE = ("miss", "hit", "unknown")
+LOADS = ("1", "2–7", "8–31", "32+")
+
+
+class StoredIncident(Struct, kw_only=True, tag_field="rerail_incident", tag=1):
+    """Also the export format, whose version is the tag."""
+
+    id: str
+    time: datetime
+    kind: str
+    channel: str
+    action: str
+    reason: str
+    onset: int
+    before: str
+    after: str
+    retries: list[str]
+    advice: str
+    degenerate_history: bool
+    model: str
+    api: str
+    replica: str
+    engine: str
+    engine_version: str
+    request_id: str
+    prompt_tokens: int | None
+    cached_tokens: int | None
+    concurrent: int
+    discarded_tokens: int
+    draft_acceptance: float | None
+    usual_draft_acceptance: float | None
+    request: dict[str, Any] | None = None
+
+
+class Facets(NamedTuple):
+    """What replies are counted by. `kind` and `action` are empty for healthy ones."""
+
+    slot: int
+    model: str
+    replica: str
+    engine: str
+    engine_version: str
+    context: str
+    cache: str
+    load: str
+    kind: str
+    action: str
+
+
+class Totals(NamedTuple):
+    replies: int = 0
+    saved_tokens: int = 0
+    discarded_tokens: int = 0
+    drafted: int = 0
+    accepted: int = 0
+
+    def plus(self, other: "Totals") -> "Totals":
+        return Totals(*(ours + theirs for ours, theirs in zip(self, other, strict=True)))
+
+
+def cache_facet(cached_tokens: int | None) -> str:
+    return "unknown" if cached_tokens is None else "hit" if cached_tokens else "miss"
+
+
+def load_facet(concurrent: int) -> str:
+    return LOADS[bisect_right((2, 8, 32), concurrent)]
