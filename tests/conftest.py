@@ -17,11 +17,20 @@ class Setup:
     url: str  # of the guard
     direct: str  # of its upstream
     upstream: Scripted | None
-    incidents: list
+    outcomes: list
+
+    @property
+    def incidents(self):
+        return [incident for outcome in self.outcomes for incident in outcome.incidents]
 
     @property
     def seen(self):
         return self.upstream.seen
+
+
+@pytest.fixture(autouse=True)
+def scratch_database(monkeypatch, tmp_path):
+    monkeypatch.setenv("RERAIL_DB", str(tmp_path / "rerail.db"))
 
 
 @pytest.fixture
@@ -35,9 +44,9 @@ def guard_for(stack):
     """Starts a guard for a URL, with the settings given as keywords."""
 
     async def start(direct, scripted=None, **options):
-        incidents = []
-        proxy = Proxy(load(None, {"upstream": direct, **options}), incidents.append)
-        return Setup(await stack.enter_async_context(listening(proxy.app)), direct, scripted, incidents)
+        outcomes = []
+        proxy = Proxy(load(None, {"upstream": direct, **options}), outcomes.append)
+        return Setup(await stack.enter_async_context(listening(proxy.app)), direct, scripted, outcomes)
 
     return start
 

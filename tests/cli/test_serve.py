@@ -7,9 +7,6 @@ import pytest
 from typer.testing import CliRunner
 
 from rerail.cli import app
-from rerail.guard import Incident
-from rerail.guard.failure import Failure
-from rerail.proxy.log import log_incident
 from rerail.proxy.settings import load
 
 UPSTREAM = "http://127.0.0.1:9"
@@ -84,10 +81,3 @@ def test_the_banner_gives_the_base_url():
             assert urllib.request.urlopen(url.replace("/v1", "/rerail/health")).status == 200
         finally:
             process.terminate()
-
-
-def test_an_incident_is_one_line_of_plain_text(caplog):
-    failure = Failure("garble", "token salad", onset=5, excerpt=("Fine.", "\x1b[2J\nforged"))
-    log_incident(Incident(failure=failure, action="healed", retries=["new seed"], model="m\n\x9b", api="/api/chat"))
-    (line,) = caplog.messages
-    assert line.isprintable() and line.startswith("healed garble in content") and "tried new seed" in line

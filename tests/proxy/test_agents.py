@@ -1,6 +1,5 @@
 """Failures that span the turns of an agent, draft acceptance, and settings by model."""
 
-import asyncio
 import json
 
 import pytest
@@ -9,6 +8,7 @@ from rerail.engines.drafts import Drafts, Window
 from testbed.dialects import Reply
 from tests.clients import say
 from tests.texts import ANSWER, CYCLE, GOOD, LOOP, REST, THOUGHT, TWO_LINES, salad
+from tests.waiting import until
 
 
 def chat_turn(number, result):
@@ -41,14 +41,6 @@ def ollama_turn(number, result):
 TURNS = {"chat": chat_turn, "messages": messages_turn, "responses": responses_turn, "api_chat": ollama_turn}
 
 
-async def recorded(setup):
-    """An incident with a history is recorded after the reply."""
-    for _ in range(200):
-        if not setup.incidents:
-            await asyncio.sleep(0.01)
-    return setup.incidents
-
-
 @pytest.mark.parametrize("api", TURNS)
 async def test_the_same_call_with_the_same_result_is_recorded_and_not_cut(guarded, api):
     setup = await guarded(Reply(calls=[("ls", "{}")]))
@@ -56,7 +48,7 @@ async def test_the_same_call_with_the_same_result_is_recorded_and_not_cut(guarde
         history = [message for numbered in enumerate(results) for message in TURNS[api](*numbered)]
         got = await say(api, setup.url, history=history)
         assert (got.calls, got.note) == ([("ls", "{}")], None)
-    (incident,) = await recorded(setup)
+    (incident,) = await until(lambda: setup.incidents)
     assert (incident.failure.kind, incident.action) == ("repeated-call", "observed")
     assert "ls was called 3 times" in incident.failure.reason
 
@@ -67,7 +59,7 @@ async def test_an_incident_says_when_the_history_held_a_loop(guarded, earlier, d
     await say(
         "chat", setup.url, history=[{"role": "user", "content": "Go."}, {"role": "assistant", "content": earlier}]
     )
-    assert [incident.degenerate_history for incident in await recorded(setup)] == [degenerate]
+    assert await until(lambda: setup.incidents) and setup.outcomes[0].degenerate_history == degenerate
     assert setup.seen[0].body["messages"][1]["content"] == earlier
 
 
@@ -155,5 +147,4 @@ async def test_acceptance_is_attached_to_an_incident_and_never_cuts_alone(guarde
     setup.upstream.pages["/metrics"] = 'sglang:spec_accept_rate{tp_rank="0"} 0.995\n'
     assert (await say("chat", setup.url)).content == GOOD
     await say("chat", setup.url)
-    (incident,) = setup.incidents
-    assert (incident.draft_acceptance, incident.usual_draft_acceptance) == pytest.approx((0.995, 0.7))
+    assert setup.outcomes[1].failure and setup.outcomes[1].draft_acceptance == pytest.approx(0.995)

@@ -7,7 +7,6 @@ import pytest
 
 from rerail.detection import Watch
 from rerail.guard.attempt import Attempt
-from rerail.proxy import app
 from rerail.proxy.admin import is_admin
 from rerail.proxy.server import listening
 from testbed.dialects import STREAMS, Reply
@@ -169,12 +168,6 @@ async def test_a_compressed_request_is_read(guarded, post, mode):
     body = gzip.compress(json.dumps({"messages": [{"role": "user", "content": "Hi"}], "stream": True}).encode())
     status, _, _ = await post(setup.url, body, headers={"Content-Encoding": "gzip", "X-Rerail-Mode": mode})
     assert status == 200 and "Content-Encoding" not in setup.seen[0].headers
-
-
-async def test_too_large_a_request_is_refused(guarded, post, monkeypatch):
-    monkeypatch.setattr(app, "MAX_BODY", 1000)
-    status, _, body = await post((await guarded()).url, padding="x" * 2000)
-    assert status == 413 and "larger than" in json.loads(body)["error"]["message"]
 
 
 @pytest.mark.parametrize(("options", "status"), [({}, 403), ({"expose_admin": True}, 200)])

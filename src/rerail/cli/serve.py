@@ -1,15 +1,9 @@
-import contextlib
-import errno
-import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from rerail.cli.errors import give_up
-
-if TYPE_CHECKING:
-    from rerail.proxy.settings import Settings
 
 
 def _option(name: str, text: str, **more: Any) -> Any:
@@ -59,6 +53,29 @@ def serve(
     timeout: Annotated[
         float | None, _option("timeout", "Seconds that the upstream may be silent.", show_default="1800")
     ] = None,
+    retry_share: Annotated[
+        float | None, _option("retry-share", "The most of the traffic that may be retries.", show_default="0.25")
+    ] = None,
+    db: Annotated[
+        str | None, _option("db", "A SQLite file or a PostgreSQL URL.", show_default="SQLite in your data folder")
+    ] = None,
+    retention: Annotated[float | None, _option("retention", "Days to keep incidents.", show_default="30")] = None,
+    record: Annotated[bool, _option("record", "Keep failing requests too, prompts included.")] = False,
+    replica: Annotated[
+        str | None, _option("replica", "This guard's name in incidents.", show_default="host:port")
+    ] = None,
+    log_format: Annotated[
+        Literal["text", "json"] | None, _option("log-format", "Of the log.", show_default="text")
+    ] = None,
+    token: Annotated[str | None, _option("token", "Opens /rerail/ off loopback. Prefer RERAIL_TOKEN.")] = None,
+    api_key: Annotated[str | None, _option("api-key", "The upstream's, for canaries. Prefer RERAIL_API_KEY.")] = None,
+    on_sick: Annotated[
+        str | None, _option("on-sick", "Run once when the upstream stays broken.", metavar="COMMAND")
+    ] = None,
+    workers: Annotated[int | None, _option("workers", "Processes on the one port.", show_default="1")] = None,
+    drain: Annotated[
+        float | None, _option("drain", "Seconds for replies to finish at SIGTERM.", show_default="120")
+    ] = None,
     expose_admin: Annotated[bool, _option("expose-admin", "Pass the engine's admin paths off loopback too.")] = False,
     config: Annotated[Path | None, _option("config", "A TOML file of these options and of models' own.")] = None,
 ) -> None:
@@ -66,44 +83,12 @@ def serve(
 
     Each option can also be set as a variable, such as RERAIL_MODE.
     """
-    from rerail.proxy.server import run
     from rerail.proxy.settings import SettingsError, load
+    from rerail.service.start import start
 
     given = {name: value for name, value in context.params.items() if value is not None and value is not False}
     options = {name: value for name, value in given.items() if name != "config" and value not in ((), [])}
     try:
-        settings = load(config, options)
+        start(load(config, options))
     except SettingsError as error:
         give_up(str(error))
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    logging.getLogger("rerail").setLevel(logging.INFO)
-    try:
-        with contextlib.suppress(KeyboardInterrupt):
-            run(_serve(settings))
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            give_up(f"Port {settings.port} is in use. Stop what listens there, or choose another with --port.")
-        give_up(f"Cannot listen on {settings.host}:{settings.port} ({error.strerror}). Check --host and --port.")
-
-
-async def _serve(settings: "Settings") -> None:
-    import asyncio
-
-    from rerail.proxy.admin import is_loopback
-    from rerail.proxy.app import Proxy
-    from rerail.proxy.server import listening
-
-    proxy = Proxy(settings)
-    async with listening(proxy.app, settings.host, settings.port) as url:
-        upstream = proxy.upstream
-        if is_loopback(upstream.url.host or "") and url.endswith(f":{upstream.url.port}"):
-            give_up(f"rerail would be its own upstream on port {upstream.url.port}. Give the engine's URL.")
-        engine = (await upstream.identity(upstream.client({}))).engine
-        known = upstream.known or settings.engine
-        about = f"{engine.name} ({engine.abilities})" if known else "not known yet; the first request will tell"
-        typer.echo(
-            f"rerail guards {upstream.url} in {settings.mode} mode\n"
-            f"  engine    {about}\n"
-            f"  base URL  {url}/v1  (Anthropic and Ollama clients: {url})"
-        )
-        await asyncio.Event().wait()

@@ -72,6 +72,10 @@ class Client(NamedTuple):
             return Answer(0)
 
 
+def bearer(key: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
 def json_payload(body: Json | bytes) -> aiohttp.BytesPayload:
     data = body if isinstance(body, bytes) else msgspec.json.encode(body)
     return aiohttp.BytesPayload(data, content_type="application/json")

@@ -33,6 +33,7 @@ class Engine:
     name: ClassVar[str] = "generic"
     abilities: ClassVar[str] = "retries only while nothing has been sent"
     penalties: ClassVar[tuple[Json, ...]] = ({"frequency_penalty": 0.5}, {"frequency_penalty": 1.0})
+    version_at: ClassVar[tuple[str, str] | None] = None  # a path, and a field of its answer
     seeds: ClassVar[bool] = True
     salts: ClassVar[bool] = False  # takes `cache_salt`
 

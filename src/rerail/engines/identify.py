@@ -17,6 +17,7 @@ class Identity(NamedTuple):
     engine: Engine
     models: tuple[str, ...] = ()
     checkpoint: str = ""  # of the only model, if there is only one
+    version: str = ""
 
 
 async def identify(client: Client) -> Identity | None:
@@ -32,4 +33,8 @@ async def identify(client: Client) -> Identity | None:
     if name is None and "version" in (await client.ask("/api/version")).json:
         name = "ollama"
     checkpoint = str(models[0].get("root") or models[0].get("id") or "") if len(models) == 1 else ""
-    return Identity(ENGINES[name or "generic"], tuple(str(model.get("id")) for model in models), checkpoint)
+    engine, version = ENGINES[name or "generic"], ""
+    if engine.version_at:
+        path, field = engine.version_at
+        version = str((await client.ask(path)).json.get(field, ""))[:40]
+    return Identity(engine, tuple(str(model.get("id")) for model in models), checkpoint, version)

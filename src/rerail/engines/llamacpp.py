@@ -13,6 +13,7 @@ _STAND_IN_TEMPLATE = "{%- for message in messages -%}\n  {{- '<|im_start|>' + me
 class LlamaCpp(Engine):
     name = "llamacpp"
     abilities = "continues answers and reasoning, bypasses its cache, takes penalties and DRY"
+    version_at = ("/props", "build_info")
     penalties = (
         {"dry_multiplier": 0.8, "dry_penalty_last_n": 2048, "repeat_penalty": 1.1, "repeat_last_n": 128},
         {"dry_multiplier": 1.2, "dry_penalty_last_n": 2048, "repeat_penalty": 1.2, "repeat_last_n": 256},

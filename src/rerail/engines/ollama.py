@@ -16,6 +16,7 @@ _RENDER_SECONDS = 30  # the model may have to load
 class Ollama(Engine):
     name = "ollama"
     abilities = "continues answers, and reasoning where the model's template allows; takes penalties"
+    version_at = ("/api/version", "version")
 
     async def spell(self, client: Client, ask: Ask, retry: Retry, salt: str) -> Request | None:
         fresh = replace(retry, keep=Prefix())

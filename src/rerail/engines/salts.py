@@ -2,12 +2,14 @@
 
 import hashlib
 from collections import OrderedDict
+from collections.abc import Callable
 
 _REMEMBERED = 100_000
 
 
 class Salts:
     def __init__(self) -> None:
+        self.on_new: Callable[[str, str], None] = lambda conversation, salt: None
         self._salts: OrderedDict[str, str] = OrderedDict()
 
     def get(self, conversation: str) -> str | None:
@@ -21,6 +23,10 @@ class Salts:
         )
 
     def keep(self, conversation: str, salt: str) -> None:
+        self.learn(conversation, salt)
+        self.on_new(conversation, salt)
+
+    def learn(self, conversation: str, salt: str) -> None:
         self._salts[conversation] = salt
         if len(self._salts) > _REMEMBERED:
             self._salts.popitem(last=False)

@@ -12,6 +12,7 @@ _OTHER_THINK_TAGS = ("gpt-oss", "gemma", "mistral", "magistral", "kimi-k3")
 class Sglang(RunningUsage):
     name = "sglang"
     abilities = "continues answers and reasoning, bypasses its cache, takes penalties"
+    version_at = ("/server_info", "version")
 
     def streaming(self, request: Request) -> Outgoing:
         outgoing = super().streaming(request)

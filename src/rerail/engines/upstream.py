@@ -40,6 +40,11 @@ class Upstream:
             log.debug("%s is %s", self.url, self.known.engine.name)
         return self.known or Identity(self._chosen or ENGINES["generic"])
 
+    async def is_up(self, client: Client) -> bool:
+        """A server that wants a key is up. One that is known and busy is not disturbed."""
+        await self.identity(client)
+        return self.known is not None or (await client.ask("/v1/models")).status in (401, 403, 429)
+
     def forget(self) -> None:
         """The server went away, and another may come in its place."""
         self.known = None

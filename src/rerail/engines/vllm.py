@@ -10,6 +10,7 @@ _CANNOT_CONTINUE = ("gpt-oss", "deepseek-v4-")
 class Vllm(RunningUsage):
     name = "vllm"
     abilities = "continues answers, closes reasoning, bypasses its cache, takes penalties"
+    version_at = ("/version", "version")
 
     async def continued(self, client: Client, chat: Json, keep: Prefix) -> Json | None:
         # The template renders the prefill as history, and no template leaves the reasoning open there.

@@ -30,14 +30,8 @@ class Incident(Struct, kw_only=True):
     retries: list[str] = []
     discarded_tokens: int = 0
     prompt_tokens: int | None = None
-    cached_tokens: int | None = None
     advice: str = ""
-    # The proxy adds what only it knows.
-    model: str = ""
-    api: str = ""
-    degenerate_history: bool = False
-    draft_acceptance: float | None = None
-    usual_draft_acceptance: float | None = None
+    saved_tokens: int = 0  # if the failed attempt would have run to its limit
 
 
 def advice(ask: Ask, *, has_template: bool | None) -> str:

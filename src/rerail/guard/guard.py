@@ -248,6 +248,7 @@ class Guard:
         acted = [(failure, self._action) for failure in first.failures]
         changed = self._delivery.rewritten
         noted = [(remark, "cleaned" if changed and remark.kind == "leak" else "observed") for remark in first.remarks]
+        unspent = (self._ask.max_tokens or 0) * self._ask.choices - self._tally.generated
         return [
             Incident(
                 failure=failure,
@@ -255,7 +256,7 @@ class Guard:
                 retries=[retry.change for retry in self._retries],
                 discarded_tokens=max(0, self._tally.generated - self._tally.tokens(self._delivered())),
                 prompt_tokens=self._tally.prompt,
-                cached_tokens=self.usage.cached,
+                saved_tokens=max(0, unspent) if action != "cleaned" and first.over else 0,
                 advice=advice(self._ask, has_template=self._has_template),
             )
             for failure, action in acted + noted

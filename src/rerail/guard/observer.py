@@ -57,6 +57,10 @@ class Observer(Bystander):
         self._attempt.holdback.queue.clear()
         return super().receive(frames, now)
 
+    @property
+    def complete(self) -> bool:
+        return self._attempt.complete
+
     def hurry(self) -> None:
         self._attempt.hurry()
 
@@ -73,7 +77,6 @@ class Observer(Bystander):
                 failure=failure,
                 action="observed",
                 prompt_tokens=self.usage.prompt,
-                cached_tokens=self.usage.cached,
                 advice=advice(self._ask, has_template=None),
             )
             for failure in self._attempt.failures + self._attempt.remarks

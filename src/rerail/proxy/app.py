@@ -1,6 +1,7 @@
 """The routes: which requests are guarded, and under what policy."""
 
 import asyncio
+import hashlib
 import logging
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
@@ -11,12 +12,13 @@ import msgspec
 from aiohttp import web
 
 from rerail.engines import ENGINES, Upstream
-from rerail.engines.client import base_url, new_session
+from rerail.engines.client import Client, base_url, bearer, new_session
 from rerail.guard import Incident, Mode, Policy, history
 from rerail.proxy import headers
 from rerail.proxy.admin import is_admin, is_loopback
+from rerail.proxy.budget import RetryBudget
 from rerail.proxy.exchange import Exchange
-from rerail.proxy.log import log_incident
+from rerail.proxy.outcome import Outcome
 from rerail.proxy.passthrough import pass_through
 from rerail.proxy.route import Fallback, Route, upstream_failure
 from rerail.proxy.settings import ModelSettings, Settings
@@ -36,15 +38,19 @@ log = logging.getLogger("rerail")
 class Proxy:
     upstream: Upstream
 
-    def __init__(self, settings: Settings, record: Callable[[Incident], None] = log_incident) -> None:
+    def __init__(
+        self, settings: Settings, report: Callable[[Outcome], None], total_in_flight: Callable[[int], int] = int
+    ) -> None:
+        """`report` hears of every reply. `total_in_flight` adds the other workers' requests to this one's."""
         self.settings = settings
-        self._record = record
+        self.in_flight = 0
+        self._report, self._total_in_flight = report, total_in_flight
+        self._budget = RetryBudget(settings.retry_share, settings.workers)
         self._fallback: Fallback | None = None
-        self._recording: set[asyncio.Task[None]] = set()
+        self._reporting: set[asyncio.Task[None]] = set()
         self.app = web.Application(client_max_size=MAX_BODY)
         self.app.cleanup_ctx.append(self._connected)
-        self.app.router.add_get("/rerail/health", self._health)
-        self.app.router.add_route("*", "/{path:(?!rerail/).*}", self._handle)
+        self.app.router.add_route("*", "/{path:(?!rerail(/|$)).*}", self._handle)
 
     async def _connected(self, app: web.Application) -> AsyncIterator[None]:
         settings = self.settings
@@ -54,11 +60,15 @@ class Proxy:
                 other = Upstream(session, base_url(settings.fallback))
                 self._fallback = Fallback(other, settings.fallback_model, settings.fallback_key)
             yield
-            await asyncio.gather(*self._recording)
+            await self.reported()
 
-    async def _health(self, request: web.Request) -> web.Response:
-        known = self.upstream.known
-        return web.json_response({"status": "ok", "engine": known.engine.name if known else None})
+    @property
+    def own_client(self) -> Client:
+        """For questions that no client of ours asked."""
+        return self.upstream.client(bearer(self.settings.api_key))
+
+    async def reported(self) -> None:
+        await asyncio.gather(*self._reporting)
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         settings = self.settings
@@ -108,7 +118,7 @@ class Proxy:
         if ask.wants_odd_text:
             policy = replace(policy, mode="observe")
         session = next(filter(None, map(request.headers.get, headers.CONVERSATION)), None)
-        conversation = ascii((session or ask.conversation, body.get("cache_salt")))
+        conversation = hashlib.sha256(ascii((session or ask.conversation, body.get("cache_salt"))).encode()).hexdigest()
         if salt := self.upstream.salts.get(conversation):
             ask = CODECS[request.path].ask(body | {"cache_salt": salt})
         engine = ENGINES["ollama"] if request.path in _NATIVE_TO_OLLAMA else identity.engine
@@ -120,31 +130,32 @@ class Proxy:
         )
 
     async def _guard(self, request: web.Request, ask: Ask, policy: Policy, route: Route) -> web.StreamResponse:
-        exchange = Exchange(request, ask, policy, route, self.settings.timeout)
+        exchange = Exchange(request, ask, policy, route, self._budget, self.settings.timeout)
+        self._budget.earn()
+        self.in_flight += 1
+        concurrent = self._total_in_flight(self.in_flight)
         try:
             return await exchange.run()
         finally:
-            task = asyncio.create_task(self._record_incidents(exchange, ask, policy))
-            self._recording.add(task)
-            task.add_done_callback(self._recording.discard)
+            self.in_flight -= 1
+            concurrent = max(concurrent, self._total_in_flight(self.in_flight) + 1)
+            task = asyncio.create_task(self._report_on(exchange, policy, concurrent))
+            self._reporting.add(task)
+            task.add_done_callback(self._reporting.discard)
 
-    async def _record_incidents(self, exchange: Exchange, ask: Ask, policy: Policy) -> None:
+    async def _report_on(self, exchange: Exchange, policy: Policy, concurrent: int) -> None:
         """After the reply, which does not wait for this."""
         try:
-            incidents = exchange.incidents()
+            if not (outcome := exchange.outcome()):
+                return
+            outcome.concurrent, ask = concurrent, outcome.ask
             if repeated := history.repeated_call(ask.messages):
-                incidents.append(Incident(failure=repeated, action="observed"))
-            degenerate = bool(incidents) and ask.has_history
-            degenerate = degenerate and await asyncio.to_thread(history.is_degenerate, ask.original.body, policy)
-            for incident in incidents:
-                incident.model, incident.api, incident.degenerate_history = (
-                    ask.model,
-                    ask.original.path,
-                    degenerate,
-                )
-                self._record(incident)
+                outcome.incidents.append(Incident(failure=repeated, action="observed"))
+            if outcome.incidents and ask.has_history:
+                outcome.degenerate_history = await asyncio.to_thread(history.is_degenerate, ask.original.body, policy)
+            self._report(outcome)
         except Exception:
-            log.exception("An incident could not be recorded.")
+            log.exception("A reply could not be recorded.")
 
 
 def _with_sampling(path: str, body: Json, table: ModelSettings) -> Json:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from time import monotonic
@@ -10,14 +11,15 @@ from typing import Any
 
 import aiohttp
 from aiohttp import web
-from msgspec.structs import replace
 
 from rerail.engines import Outgoing
 from rerail.engines.drafts import Window
-from rerail.guard import Bystander, Guard, Incident, Observer, Policy, Retry
+from rerail.guard import Bystander, Guard, Observer, Policy, Retry
+from rerail.proxy.budget import RetryBudget
 from rerail.proxy.downstream import ClientLeft, Downstream
-from rerail.proxy.headers import forwarded
+from rerail.proxy.headers import REQUEST_ID, forwarded
 from rerail.proxy.intake import Intake
+from rerail.proxy.outcome import Outcome
 from rerail.proxy.passthrough import relay
 from rerail.proxy.route import Route, upstream_failure
 from rerail.wire import CODECS
@@ -26,23 +28,30 @@ from rerail.wire.events import Fail, Frame, Output
 from rerail.wire.openai import ChunkReader
 
 TICK = 0.2  # seconds
+MAX_WHOLE_REPLY = 256 * 2**20  # bytes of the upstream's stream, all of which wait in memory
 _LARGE_CHUNK = 16_384
+_OPENING = 1_024
+_REPLY_ID = re.compile(rb'"id": ?"([\w.:-]+)"')
 
 log = logging.getLogger("rerail")
 
 
 @dataclass
-class _Outcome:
+class _Ending:
     broken: Fail | None = None
 
 
 class Exchange:
-    def __init__(self, request: web.Request, ask: Ask, policy: Policy, route: Route, timeout: float) -> None:
+    def __init__(
+        self, request: web.Request, ask: Ask, policy: Policy, route: Route, budget: RetryBudget, timeout: float
+    ) -> None:
         observing = policy.mode == "observe"
         self._guard: Guard | Bystander = Observer(ask, policy) if observing else Guard(ask, policy)
         self._downstream = Downstream(request, CODECS[ask.original.path], ask)
         self._request, self._ask, self._route, self._observing = request, ask, route, observing
-        self._timeout = timeout
+        self._budget, self._timeout = budget, timeout
+        self._denied_a_retry = False
+        self._opening: bytes | None = None  # of the upstream's reply
         self._heard = monotonic()
         self._silence: asyncio.Timeout | None = None
         self._own_drafts = Window()
@@ -61,15 +70,17 @@ class Exchange:
             ticker.cancel()
         return self._downstream.response()
 
-    def incidents(self) -> list[Incident]:
-        drafts, usage = self._route.upstream.drafts, self._guard.usage
-        incidents = self._guard.incidents()
+    def outcome(self) -> Outcome | None:
+        """None if the upstream never began a reply, which makes it neither healthy nor failed."""
+        if self._opening is None:
+            return None
+        usage, incidents = self._guard.usage, self._guard.incidents()
         if usage.drafted and not incidents:
-            drafts.learn(usage.drafted, usage.accepted or 0)
-        return [
-            replace(incident, draft_acceptance=self._acceptance, usual_draft_acceptance=drafts.baseline)
-            for incident in incidents
-        ]
+            self._route.upstream.drafts.learn(usage.drafted, usage.accepted or 0)
+        named = self._request.headers.get(REQUEST_ID) or self._downstream.headers.get(REQUEST_ID)
+        own = _REPLY_ID.search(self._opening)
+        request_id = named or (own[1].decode() if own else "")
+        return Outcome(self._ask, self._route, usage, incidents, request_id, self._acceptance, self._denied_a_retry)
 
     async def _first_attempt(self) -> web.StreamResponse | None:
         """Returns the upstream's answer if that is not a reply to guard, such as an error."""
@@ -78,7 +89,7 @@ class Exchange:
         if not self._observing and (self._ask.stream or route.engine.streams(self._ask)):
             outgoing = route.engine.streaming(self._ask.original)
         while True:
-            async with self._watching() as outcome, route.open(outgoing, self._request.raw_path) as reply:
+            async with self._watching() as ending, route.open(outgoing, self._request.raw_path) as reply:
                 self._downstream.headers = forwarded(reply.headers, same_body=False)
                 if self._is_guardable(reply):
                     await self._pump(outgoing, reply)
@@ -90,7 +101,7 @@ class Exchange:
                     outgoing = plain  # it may be our additions that were refused
                     continue
             self._read_drafts()
-            await self._decide(self._guard.close, monotonic(), outcome.broken)
+            await self._decide(self._guard.close, monotonic(), ending.broken)
             return None
 
     def _is_guardable(self, reply: aiohttp.ClientResponse) -> bool:
@@ -104,11 +115,14 @@ class Exchange:
         request = None if whole and self._ask.prefilled and retry.keep else await route.spell(self._ask, retry)
         if request is None:
             return await self._decide(guard.skip, monotonic())
+        if not retry.fallback and not self._budget.spend():
+            self._denied_a_retry = True
+            return await self._decide(guard.close, monotonic(), None)
         outgoing = (
             Outgoing(request.path, request.body | {"stream": False}) if whole else route.engine.streaming(request)
         )
         refused = False
-        async with self._watching() as outcome, route.open(outgoing) as reply:
+        async with self._watching() as ending, route.open(outgoing) as reply:
             if reply.status == 200:
                 route.accepted(retry)
                 await self._pump(outgoing, reply)
@@ -117,19 +131,23 @@ class Exchange:
                 refused = reply.status < 500
         if refused:
             return await self._decide(guard.skip, monotonic())
-        return await self._decide(self._guard.close, monotonic(), outcome.broken)
+        return await self._decide(self._guard.close, monotonic(), ending.broken)
 
     async def _pump(self, outgoing: Outgoing, reply: aiohttp.ClientResponse) -> None:
         reader = ChunkReader(outgoing.unasked) if outgoing.openai else CODECS[outgoing.path].reader()
         if reply.content_type == "application/json":
             body = await reply.read()
             self._downstream.whole = self._downstream.whole or body
+            self._opening = self._opening or body[:_OPENING]
             return await self._decide(self._guard.receive, [reader.whole(body)], monotonic())
         intake, chunk = Intake(reply.content), b""
         while self._guard.reading:
             # A large chunk means that we are behind already.
             chunk = await intake.read(after_nap=self._guard.holding and len(chunk) < _LARGE_CHUNK)
             self._heard = now = monotonic()
+            self._opening = self._opening or chunk[:_OPENING]
+            if not self._ask.stream and reply.content.total_bytes > MAX_WHOLE_REPLY:
+                raise aiohttp.ClientPayloadError
             await self._decide(self._guard.receive, reader.feed(chunk) if chunk else reader.close(), now)
             if not chunk:
                 break
@@ -156,15 +174,15 @@ class Exchange:
         return b"".join(frame.raw for frame in frames)
 
     @contextlib.asynccontextmanager
-    async def _watching(self) -> AsyncIterator[_Outcome]:
+    async def _watching(self) -> AsyncIterator[_Ending]:
         """Turns an upstream's failure inside the block into the error for the client."""
-        outcome = _Outcome()
+        ending = _Ending()
         self._heard = monotonic()
         try:
             async with asyncio.timeout(None) as self._silence:
-                yield outcome
+                yield ending
         except (aiohttp.ClientError, TimeoutError) as error:
-            outcome.broken = upstream_failure(error)
+            ending.broken = upstream_failure(error)
         finally:
             self._silence = None
 

@@ -3,6 +3,7 @@
 from multidict import CIMultiDict, MultiMapping
 
 MODE = "X-Rerail-Mode"
+REQUEST_ID = "X-Request-Id"
 CONVERSATION = ("X-Claude-Code-Session-Id", "Session-Id")
 _HOP_BY_HOP = frozenset(
     {

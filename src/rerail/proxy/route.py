@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import aiohttp
 
 from rerail.engines import Engine, Outgoing, Upstream
-from rerail.engines.client import Client, json_payload
+from rerail.engines.client import Client, bearer, json_payload
 from rerail.guard import Retry
 from rerail.wire.ask import Ask, Request
 from rerail.wire.events import Fail, Json
@@ -34,7 +34,7 @@ class Route:
     async def for_retry(self, retry: Retry) -> "Route":
         if not retry.fallback or not (fallback := self.fallback):
             return self
-        client = fallback.upstream.client({"Authorization": f"Bearer {fallback.key}"} if fallback.key else {})
+        client = fallback.upstream.client(bearer(fallback.key))
         identity = await fallback.upstream.identity(client)
         only_model = identity.models[0] if len(identity.models) == 1 else None
         return Route(fallback.upstream, client, identity.engine, model=fallback.model or only_model)

@@ -56,7 +56,18 @@ class Settings(Struct):
     fallback_model: str | None = None
     fallback_key: str | None = None
     timeout: Annotated[float, Meta(gt=0)] = 1800
+    retry_share: Annotated[float, Meta(ge=0, le=1)] = 0.25
     expose_admin: bool = False
+    db: str | None = None
+    retention: Annotated[float, Meta(gt=0)] = 30
+    record: bool = False
+    replica: str | None = None
+    log_format: Literal["text", "json"] = "text"
+    token: str | None = None
+    api_key: str | None = None
+    on_sick: str | None = None
+    workers: Annotated[int, Meta(gt=0, le=256)] = 1
+    drain: Annotated[float, Meta(gt=0)] = 120
     models: dict[str, ModelSettings] = {}
 
     def for_model(self, model: str) -> ModelSettings:

@@ -1,13 +1,10 @@
 """A client's request, in terms that hold for every API."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
-
-import msgspec
 
 from rerail.wire.events import Json
 
@@ -118,10 +115,9 @@ class Ask:
 
     @property
     def conversation(self) -> str:
-        """A key that every turn of a conversation shares."""
+        """What every turn of a conversation shares."""
         opening = next((m.get("content") for m in self.messages if m["role"] == "user"), self.prompt)
-        key = self.original.body.get("prompt_cache_key") or text_of(opening)
-        return hashlib.sha256(msgspec.json.encode([self.model, key])).hexdigest()[:16]
+        return f"{self.model} {self.original.body.get('prompt_cache_key') or text_of(opening)[:10_000]}"
 
     @property
     def estimated_prompt_tokens(self) -> int:

@@ -1,0 +1,31 @@
+"""Fills the templates."""
+
+from functools import partial
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rerail.dashboard.overview import overview
+from rerail.report import percent, printable
+from rerail.store import Database, StoredIncident, listing, queries
+
+RANGES = {"1h": 300, "24h": 1_800, "7d": 10_800, "30d": 43_200}  # and the seconds in each bar
+_NEWEST = 25
+
+_templates = Environment(loader=PackageLoader("rerail.dashboard"), autoescape=True, undefined=StrictUndefined)
+_templates.filters |= {"percent": percent, "number": "{:,}".format, "shown": partial(printable, keep="\n\t")}
+_templates.globals |= {"listing": listing, "ranges": RANGES}
+
+
+def overview_page(database: Database, span: str, model: str | None, **status: object) -> str:
+    selection = queries.Selection(queries.moment(span), model)
+    return _templates.get_template("overview.html").render(
+        overview=overview(database, selection, RANGES[span]),
+        incidents=queries.incidents(database, selection, _NEWEST),
+        span=span,
+        model=model,
+        **status,
+    )
+
+
+def incident_page(incident: StoredIncident, **status: object) -> str:
+    return _templates.get_template("incident.html").render(incident=incident, **status)
