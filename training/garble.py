@@ -9,9 +9,10 @@ import argparse
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -23,7 +24,21 @@ from rerail.detection.garble.model import Model, Tree, fingerprint
 from training import oddities, salad, sources
 
 TABLE_SIZE = 2_000_003
-GATE_RECALL = 0.985
+GATE_PRICE = 50  # a tree lets a garbled window through only to save scoring this many healthy ones
+# What the gate may count: pieces of an outline, and after "=" pieces of the text itself.
+PIECES = [
+    *"xsnaAdpbhqleGCWRIMyJHKf+",
+    *"ps pn pa pA pp aA ns na nn sA sa ss as ap ah ha hh sh a+ +a ++ ab ba da ad sas saas saaas aaaaaaaa".split(),
+    *"aH Ha Hs Hf fH JH HJ aC Ca Cs Cp sCs aK Ka Ks Kp aR Rs aI Is psA psa aps Cps Kps".split(),
+    *("= the ", "= and ", "=, ", "=. ", "=**", "=。", "=、", "=，", "=\ufffd", "=_", "=\\", "=の", "=的"),
+]
+
+
+class Example(NamedTuple):
+    sort: str
+    is_garble: int
+    window: str
+    measured: list[float]
 
 
 def keys_of(text: str) -> set[int]:
@@ -88,57 +103,79 @@ def garbled(rng: Random, work: Path, prose: list[str]) -> Iterator[tuple[str, st
             yield from ((recipe, window) for window in windows(rng, text, 10) + windows(rng, text[48:], 10))
 
 
-def export(classifier: HistGradientBoostingClassifier, offset: float = 0) -> list[Tree]:
+def export(classifier: HistGradientBoostingClassifier, questions: Sequence[int | str]) -> list[Tree]:
     def branch(nodes: np.ndarray, index: int) -> Tree:
         node = nodes[index]
         if node["is_leaf"]:
             return round(float(node["value"]), 3)
-        split = [int(node["feature_idx"]), round(float(node["num_threshold"]), 5)]
+        threshold = float(node["num_threshold"])
+        question = questions[node["feature_idx"]]
+        split = [question, int(threshold) if isinstance(question, str) else round(threshold, 5)]
         return [*split, branch(nodes, node["left"]), branch(nodes, node["right"])]
 
-    prior = round(classifier._baseline_prediction.item() + offset, 3)
-    return [prior, *(branch(tree.nodes, 0) for (tree,) in classifier._predictors)]
+    return [branch(tree.nodes, 0) for (tree,) in classifier._predictors]
 
 
-def measure(data: Path, work: Path) -> tuple[bytes, list[str], np.ndarray, np.ndarray]:
-    """The table, and for each training window its sort, whether it is garble, and its features."""
+def gather(data: Path, work: Path) -> tuple[bytes, list[Example]]:
+    """The table, and the training windows."""
     rng = Random(0)
     rows = [row for name in ("ordinary", "lookalikes") for row in sources.corpus(data, name, held_out=False)]
-    sorts, labels, measured = [], [], []
+    examples = []
     # A table knows the text that it was built from too well, so each half is measured with the other's.
     halves = [[row for row in rows if zlib.crc32((row["prompt"] or row["id"]).encode()) % 2 == n] for n in (0, 1)]
     for half, other in (halves, halves[::-1]):
-        seen = Model([], [], build_table(other)).seen
-        prose = sources.prose(half)
-        for label, examples in enumerate((healthy(rng, half, work, prose), garbled(rng, work, prose))):
-            for sort, window in examples:
-                sorts.append(sort)
-                labels.append(label)
-                measured.append(features.glance(window) + features.study(window, seen))
-    return build_table(rows), sorts, np.array(labels), np.array(measured)
+        seen, prose = Model([], [], build_table(other)).seen, sources.prose(half)
+        for label, found in enumerate((healthy(rng, half, work, prose), garbled(rng, work, prose))):
+            examples += [Example(sort, label, window, features.measure(window, seen)) for sort, window in found]
+    return build_table(rows), examples
 
 
-def fit(table: bytes, sorts: list[str], labels: np.ndarray, measured: np.ndarray) -> Model:
-    glanced = measured[:, : len(features.glance(""))]
-    is_reply = np.array(sorts) == "replies"
-    # The gate is there to save time, so it learns from the traffic that takes the time.
-    traffic = is_reply | (labels == 1)
+def fit_gate(examples: list[Example]) -> list[tuple[Tree, float]]:
+    """The gate is there to save time, so its healthy side is the traffic that takes the time."""
+    examples = [example for example in examples if example.is_garble or example.sort == "replies"]
+    counts = []
+    for example in examples:
+        shape = features.outline(example.window).decode()
+        counts.append([example.window.count(p[1:]) if p[0] == "=" else shape.count(p) for p in PIECES])
+    is_garble = np.array([example.is_garble for example in examples], dtype=bool)
+    weights = np.array([4 if example.sort in sources.TUNING_RECIPES else 1 for example in examples])
     gate = HistGradientBoostingClassifier(
-        max_iter=8, max_leaf_nodes=48, learning_rate=0.5, l2_regularization=5, random_state=0
-    )
-    gate.fit(glanced[traffic], labels[traffic])
-    bar = np.quantile(gate.decision_function(glanced[labels == 1]), 1 - GATE_RECALL)
-    passed = gate.decision_function(glanced) >= bar
+        max_iter=12, max_depth=8, max_leaf_nodes=96, learning_rate=0.7, l2_regularization=20, early_stopping=False
+    ).fit(counts, is_garble, weights)
+    worth = np.where(is_garble, -GATE_PRICE * weights, 1)
+    bars, still_in = [], np.ones(len(examples), dtype=bool)
+    for staged in gate.staged_decision_function(np.array(counts)):
+        total = staged - gate._baseline_prediction.item()
+        levels, level_of = np.unique(total[still_in], return_inverse=True)
+        savings = np.cumsum([0, *np.bincount(level_of, worth[still_in])[:-1]])  # for a bar under each level
+        bars.append(round(float(levels[savings.argmax()]) - 0.005, 3))
+        still_in &= total >= bars[-1]
+    return list(zip(export(gate, PIECES), bars, strict=True))
+
+
+def fit(table: bytes, examples: list[Example]) -> Model:
+    measured = np.array([example.measured for example in examples])
     forest = HistGradientBoostingClassifier(
-        max_iter=120, max_leaf_nodes=24, learning_rate=0.15, l2_regularization=10, min_samples_leaf=40,
-        max_features=0.4, early_stopping=False, random_state=0,
-    )  # fmt: skip
-    forest.fit(measured, labels)
-    flagged = passed & (forest.decision_function(measured) > 0)
+        max_iter=120,
+        max_leaf_nodes=24,
+        learning_rate=0.15,
+        l2_regularization=10,
+        min_samples_leaf=40,
+        max_features=0.4,
+        early_stopping=False,
+        random_state=0,
+    ).fit(measured, [example.is_garble for example in examples])
+    prior = round(forest._baseline_prediction.item(), 3)
+    model = Model(fit_gate(examples), [prior, *export(forest, range(measured.shape[1]))], table)
+
+    sorts = np.array([example.sort for example in examples])
+    scored = np.array([not model.is_plainly_healthy(example.window) for example in examples])
+    flagged = scored & (forest.decision_function(measured) > 0)
     for sort, count in Counter(sorts).items():
-        among = np.array(sorts) == sort
-        print(f"{sort:14}{count:7} windows, {passed[among].mean():6.1%} studied, {flagged[among].mean():6.1%} flagged")
-    return Model(export(gate, -bar), export(forest), table)
+        print(
+            f"{sort:14}{count:7} windows, {scored[sorts == sort].mean():6.1%} scored, {flagged[sorts == sort].mean():6.1%} flagged"
+        )
+    return model
 
 
 def main() -> None:
@@ -146,7 +183,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     args = parser.parse_args()
-    fit(*measure(args.data, args.work)).save()
+    fit(*gather(args.data, args.work)).save()
 
 
 if __name__ == "__main__":

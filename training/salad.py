@@ -72,7 +72,8 @@ def one_script(rng: Random, models: tuple[str, ...]) -> str:
         pool = [token.strip() for token in pool]
     elif rng.random() < 0.4:  # hardly any spaces
         pool = [token for token in pool if not token.startswith(b" ") or rng.random() < 0.02]
-    return _draw(rng, [_signs(rng, pool)])
+    text = _draw(rng, [_signs(rng, pool)])
+    return text.lower() if rng.random() < 0.3 else text
 
 
 def soup(rng: Random) -> str:

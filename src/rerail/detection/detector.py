@@ -16,8 +16,8 @@ _CHANNEL_PATIENCE = {"content": 1.0, "reasoning": 1.0, "tool_args": 1.5}
 SENSITIVITIES = tuple(_SENSITIVITY_PATIENCE)
 
 # Loops and garble are judged at positions that the text alone decides, so its split cannot matter.
-# Two clear strides fit in the 400 characters that the guard keeps as a cushion.
-_CLEAR_STRIDE = 192
+# A clear stride and the text that it takes to raise a suspicion fit in the guard's cushion of 400.
+_CLEAR_STRIDE = 256
 _SUSPECT_STRIDE = 64
 
 
@@ -69,6 +69,7 @@ class Detector:
         self._markup = Markup(lexicon, context, channel, wanted, self._noise_sink())
         self._reads_markup = channel != "tool_args"  # there, markers are data
         self._is_plain = (lexicon.openers if self._reads_markup else frozenset()).isdisjoint
+        self._find_start = lexicon.find_start
 
         self.suspect_from = None
         self._finding: Finding | None = None
@@ -91,8 +92,9 @@ class Detector:
 
         Returns a suspicion that is now confirmed, else the first leak, else None.
         """
-        if not self._advance() and not self._finished:
-            finding = self._markup.finish(truncated=truncated) or self._step(self._pending)
+        if not self._finished:
+            rest = self._pending[self._lexed :] if self._reads_markup else ""
+            finding = self._markup.finish(rest, truncated=truncated) or self._step(self._pending)
             for rule in self._rules:
                 finding = finding or rule.finish(truncated=truncated)
             self._conclude(finding)
@@ -103,22 +105,31 @@ class Detector:
         if self._finished:
             self._pending = ""
             return self._finding
+        if len(self._pending) >= self._stride and (finding := self._take_steps()):
+            return self._conclude(finding)
+        self._wake_at = self._stride
+        if not self._reads_markup:
+            return None
         pending, markup = self._pending, self._markup
-        start = 0
-        while True:
-            stop = start + self._stride
-            if self._reads_markup and (finding := markup.feed(pending[self._lexed : stop])):
+        if markup.alert or self._find_start(pending, self._lexed):
+            if finding := markup.feed(pending[self._lexed :]):
                 return self._conclude(finding)
-            if stop > len(pending):
-                break
-            if finding := self._step(pending[start:stop]):
-                return self._conclude(finding)
+            self._lexed = len(pending)
+            held, suspect = markup.held_from, self._stepped_suspect
+            self.suspect_from = suspect if held is None else held if suspect is None else min(held, suspect)
+        if markup.alert or pending[-1:] == "\n":
+            self._wake_at = 0
+        return None
+
+    def _take_steps(self) -> Finding | None:
+        pending, start = self._pending, 0
+        while (stop := start + self._stride) <= len(pending):
+            finding = self._markup.feed(pending[self._lexed : stop]) if self._reads_markup else None
+            if finding := finding or self._step(pending[start:stop]):
+                return finding
             start = self._lexed = stop
-        self._pending = pending[start:]
-        self._lexed = len(pending) - start
-        self._wake_at = 0 if markup.alert and self._reads_markup else self._stride
-        held, suspect = markup.held_from, self._stepped_suspect
-        self.suspect_from = suspect if held is None else held if suspect is None else min(held, suspect)
+        self._pending, self._lexed = pending[start:], 0
+        self.suspect_from = self._stepped_suspect
         return None
 
     def _step(self, chunk: str) -> Finding | None:
@@ -133,7 +144,8 @@ class Detector:
         return None
 
     def _conclude(self, finding: Finding | None) -> Finding | None:
-        self._finding, self._finished, self._wake_at = finding, True, 0
+        self._finding, self._finished = finding, True
+        self._wake_at = 0
         self.suspect_from = finding.onset if finding else None
         return finding
 

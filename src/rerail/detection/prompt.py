@@ -41,7 +41,7 @@ _REFRAIN = re.compile(
 )
 _POEM = re.compile(r"\b(?:po[eèé][mts]|ballad|verses?\b|sonnet|ode\b|rhym|gedicht|стих)|[诗詩]")
 _NONSENSE = re.compile(
-    r"gibberish|(?:word|token) salad|keyboard.?(?:mash|smash)|zalgo|glossolalia|mojibake|stream.of.conscious"
+    r"gibberish|(?:word|token) salad|keyboard.?(?:mash|smash)|zalgo|glossolalia|mojibake|unscrambl|stream.of.conscious"
     r"|(?:write|generate|produce|make|give|output|type)\b[^.\n]{0,60}(?:nonsense|garbled|glitch|corrupted text)"
     r"|random (?:\w+ ){0,2}(?:words|characters|symbols|letters|tokens|unicode|text)|(?:seed|pass|recovery) ?phrases?"
     r"|(?:no|without(?: any)?|remove(?: all| the)?) (?:punctuation|spaces|stop.?words)|space.separated|separated by (?:a )?space"

@@ -6,20 +6,20 @@ from rerail.detection.garble.features import WINDOW
 from rerail.detection.garble.model import load
 from rerail.detection.prompt import Prompt
 
-_SHORTEST = 96  # a shorter text tells too little
 _KEPT = 4096
 
 # Evidence is the score of a window times the share of it that is new text, so it does not depend on the stride.
-_SURE = 8.0  # no window counts for more, so that one odd paragraph cannot confirm
-_NEEDED = 11.0
-_WHEN_ENDED = 0.65
+# In the tuning half, healthy replies reached 5.4 (a list of unscrambled words) and other healthy text 5.7.
+_NEEDED = 9.8
+_SURE = 7.5  # no window counts for more, so it takes two blatant ones, or three
+_WHEN_ENDED = 0.5  # the share that is enough for a text that ends while still suspect
 
 
 class Garble:
     def __init__(self, prompt: Prompt, patience: float) -> None:
         self.suspect_from: int | None = None
         self._prompt, self._patience = prompt, patience
-        self._score = load().score
+        self._model = load()
         self._text = ""
         self._end = 0
         self._evidence = 0.0
@@ -28,18 +28,18 @@ class Garble:
         self._text = self._text[-_KEPT:] + chunk
         self._end += len(chunk)
         window = self._window(len(self._text))
-        if len(window) < _SHORTEST:
+        is_mostly_judged = self.suspect_from is None and len(chunk) < WINDOW // 2
+        if is_mostly_judged or len(window) < WINDOW:
             return None
-        score = self._score(window)
-        if self.suspect_from is None:
-            if score <= 0 or self._is_excused(window):
-                return None
-            self.suspect_from = max(0, self._end - WINDOW - 64)
-            self._evidence = min(score, _SURE) * len(window) / WINDOW
-        else:
-            self._evidence += min(score - 1, _SURE) * len(chunk) / WINDOW
+        if self.suspect_from is not None:
+            self._evidence += min(self._model.score(window) - 1, _SURE) * len(chunk) / WINDOW
             if self._evidence <= 0:
                 self.suspect_from = None
+        elif self._model.is_plainly_healthy(window):
+            return None
+        elif (score := self._model.score(window)) > 0 and not self._is_excused(window):
+            self.suspect_from = max(0, self._end - len(chunk) - WINDOW * 2 // 3)
+            self._evidence = min(score, _SURE)
         return self._confirm(1)
 
     def finish(self, *, truncated: bool) -> Finding | None:
@@ -54,8 +54,13 @@ class Garble:
         return unescape(self._text[max(0, stop - reach) : stop])[-WINDOW:]
 
     def _is_excused(self, window: str) -> bool:
-        pieces = (window[start : start + 32] for start in range(0, len(window) - 31, 40))
-        return self._prompt.wants_nonsense or sum(piece in self._prompt for piece in pieces) > 1
+        """Whether the prompt asks for nonsense, or the reply quotes it or rearranges its words."""
+        prompt, words = self._prompt, window.lower().split()
+        if prompt.wants_nonsense or (
+            len(words) > 12 and sum(word in prompt.request for word in words) > 0.85 * len(words)
+        ):
+            return True
+        return sum(window[start : start + 32] in prompt for start in (8, 56, 104, 152)) > 1
 
     def _confirm(self, share: float) -> Finding | None:
         if self.suspect_from is None or self._evidence < _NEEDED * self._patience * share:
@@ -70,8 +75,8 @@ class Garble:
     def _find_onset(self, earliest: int) -> int:
         """Slide a window along until it tips, which it does when about half of it is garble."""
         text = self._text
-        for stop in range(earliest + WINDOW // 2, len(text), 16):
-            if stop >= WINDOW and self._score(self._window(stop)) > 0:
-                onset = 0 if stop < WINDOW + 16 and not earliest and self._score(text[:_SHORTEST]) > 0 else stop - 144
-                return max(earliest, text.rfind(" ", max(0, onset - 16), onset + 1), onset - 16)
+        for stop in range(max(WINDOW, earliest + WINDOW // 2), len(text), 24):
+            if self._model.score(self._window(stop)) > 0:
+                onset = stop - WINDOW * 2 // 3 if stop > WINDOW else 0
+                return max(earliest, onset - 16, text.rfind(" ", 0, onset + 1))
         return earliest

@@ -3,13 +3,14 @@
 import re
 import zlib
 from collections.abc import Callable, Iterable
-from itertools import pairwise
+from itertools import compress, pairwise
+from operator import and_, gt
 from zlib import crc32
 
 WINDOW = 192
 
-Count = Callable[[Iterable[int]], int]
-"""How many of some keys the model has seen in healthy text."""
+Seen = Callable[[Iterable[int]], list[bool]]
+"""Which of some keys the model has seen in healthy text."""
 
 # Each kind of key starts its checksum from its own value, so one table holds them all.
 WORD, COMMON_WORD, ENGLISH_WORD, SKELETON = 1, 2, 3, 4
@@ -51,38 +52,20 @@ _CLASSES = _classes(
 )
 _CONTINUATION = bytes(range(0x80, 0xC0))
 _SCRIPTS = frozenset(b"GCWRIMJHK")
-_GLUE = frozenset(b"the a an of to and in is are that for with it as on be or".split())
+_COUNTED = b"a A e d s n p b h q + y H J aA sA ns na pa pA".split()
+_GLUE = frozenset("the a an of to and in is are that for with it as on be or".split())
+_PAUSE = re.compile(r"[.,;:!?]\s|[。、，]")
+_BROKEN = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f\ufffd]")
 
 
-def encode(text: str) -> bytes:
-    return text.encode("utf-8", "replace")
+def _mend(text: str) -> str:
+    """Without lone surrogates, which have no UTF-8."""
+    return text.encode("utf-8", "replace").decode()
 
 
-def glance(text: str) -> list[float]:
-    """What a few microseconds can tell. Nearly all healthy text needs no more."""
-    raw = encode(text)
-    shape = raw.translate(_CLASSES, _CONTINUATION)
-    count, words = shape.count, raw.split()
-    return [
-        len(_SCRIPTS.intersection(shape)) if len(raw) > len(text) else 0,
-        len(raw) - len(text),
-        len(words),
-        len(set(words)) / (len(words) or 1),
-        len(_GLUE.intersection(words)),
-        count(b"ps") + count(b"pn") + text.count("。") + text.count("、") + text.count("，"),
-        count(b"x") + text.count("\ufffd"),
-        count(b"aA"),
-        count(b"a"),
-        count(b"n"),
-        count(b"d"),
-        count(b"h"),
-        count(b"+"),
-        count(b"b"),
-        count(b"p"),
-        count(b"H"),
-        count(b"ns") + count(b"na"),
-        count(b"pa") + count(b"pA"),
-    ]
+def outline(text: str) -> bytes:
+    """The class of each character: `b"Aasd"` for "Hi 5"."""
+    return text.encode("utf-8", "replace").translate(_CLASSES, _CONTINUATION)
 
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
@@ -91,92 +74,99 @@ _TOKEN = re.compile(rf"[{_UNSPACED}]|(?:[^\W\d_{_UNSPACED}]+|[{_MARKS}]+)+|\d+|\
 _LETTERS = re.compile(rf"(?:[^\W\d_]+|[{_MARKS}]+)+")
 _DIGITS = re.compile(r"\d+")
 _RUNS = re.compile(r"(.)\1\1+", re.DOTALL)
-_ALPHABET_RUNS = re.compile(rb"([aAe]+|G+|C+|W+|R+|I+|[JH]+|K+)(s?)")
+_ALPHABET_RUNS = re.compile(rb"([aGCWRIHK])\1*([^aGCWRIHK]*)")
+_ALPHABETS = bytes.maketrans(b"AeJ", b"aaH")
 _MOJIBAKE = re.compile("[ÃÂÐÑØÙâãäåæçèéìëà][\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹Œ‘’“”•–—˜™š›œ]")
 
 
 def tokenize(text: str) -> list[str]:
     """Words, signs, and the single characters of Chinese and Japanese."""
-    return _TOKEN.findall(text.lower())
+    return _TOKEN.findall(_mend(text).lower())
 
 
 def keys(items: Iterable[str], kind: int) -> list[int]:
-    return [crc32(encode(item), kind) for item in items]
+    return [crc32(item.encode(), kind) for item in items]
 
 
 def chain(earlier: list[int], tokens: list[str]) -> list[int]:
     """The keys of n-grams one token longer than those of `earlier`; `tokens` are their last tokens."""
-    return [crc32(encode(token), key ^ 1) for key, token in zip(earlier, tokens, strict=False)]
+    return [crc32(token.encode(), key ^ 1) for key, token in zip(earlier, tokens, strict=False)]
 
 
 def skeleton(text: str) -> list[str]:
     """Overlapping pieces of the text with its words and numbers blanked, which leaves its punctuation."""
-    bones = _RUNS.sub(r"\1\1", _DIGITS.sub("0", _LETTERS.sub("a", text))).replace("a a", "a").replace("a a", "a")
+    bones = _RUNS.sub(r"\1\1", _DIGITS.sub("0", _LETTERS.sub("a", _mend(text)))).replace("a a", "a").replace("a a", "a")
     return [bones[start : start + 5] for start in range(0, len(bones) - 4)]
 
 
-def study(text: str, seen: Count) -> list[float]:
-    """How familiar the words, their order and the punctuation are, and how the scripts mix."""
-    return [*_wording(tokenize(text), seen), *_punctuation(text, seen), *_scripts(text)]
+def measure(text: str, seen: Seen) -> list[float]:
+    """What the text is made of, how its scripts mix, and how familiar its wording and punctuation are."""
+    shape = outline(text)
+    return [
+        *map(shape.count, _COUNTED),
+        *_scripts(text, shape),
+        *_wording(tokenize(text), seen),
+        *_punctuation(text, seen),
+    ]
 
 
 def _share(part: float, whole: float) -> float:
     return part / whole if whole else -1
 
 
-def _wording(tokens: list[str], seen: Count) -> list[float]:
+def _wording(tokens: list[str], seen: Seen) -> list[float]:
     singles = keys(tokens, WORD)
     pairs = chain(singles, tokens[1:])
     is_word = [token[0].isalpha() for token in tokens]
-    is_known = [word and seen((key,)) for word, key in zip(is_word, singles, strict=True)]
-    words = [token for token, word in zip(tokens, is_word, strict=True) if word]
-    strange = [token for token, word, known in zip(tokens, is_word, is_known, strict=True) if word > known]
-    known_pairs = [key for key, both in zip(pairs, pairwise(is_known), strict=True) if all(both)]
-    familiar = seen(known_pairs)
+    is_known = list(map(and_, is_word, seen(singles)))
+    words = list(compress(tokens, is_word))
+    strange = list(compress(tokens, map(gt, is_word, is_known)))
+    is_familiar = seen(pairs)
+    of_known_words = list(compress(is_familiar, map(and_, is_known, is_known[1:])))
     long_words = [word for word in words if len(word) > 4]
-    # Tokens glued at random make long unknown words that start or end in an English one.
+    # Tokens glued at random make long unknown words with English ones in them.
     ends = [part for word in strange if len(word) > 7 for n in (5, 6, 7) for part in (word[:n], word[-n:])]
+    insides = [word[n : n + 5] for word in strange if len(word) > 20 for n in range(len(word) - 4)]
     return [
         len(words),
         max(map(len, words), default=0),
         sum(len(word) == 1 for word in words),
         _share(len(set(words)), len(words)),
         _share(len(strange), len(words)),
-        _share(seen(keys(words, COMMON_WORD)), len(words)),
-        _share(seen(keys(long_words, ENGLISH_WORD)), len(long_words)),
-        seen(keys(ends, ENGLISH_WORD)),
-        len(known_pairs) - familiar,
-        _share(familiar, len(known_pairs)),
-        _share(seen(pairs), len(pairs)),
-        _share(seen(chain(pairs, tokens[2:])), len(pairs)),
+        _share(sum(seen(keys(words, COMMON_WORD))), len(words)),
+        _share(sum(seen(keys(long_words, ENGLISH_WORD))), len(long_words)),
+        sum(seen(keys(ends, ENGLISH_WORD))),
+        sum(seen(keys(insides, ENGLISH_WORD))),
+        len(_GLUE.intersection(words)),
+        of_known_words.count(False),
+        _share(sum(of_known_words), len(of_known_words)),
+        _share(sum(is_familiar), len(pairs)),
+        _share(sum(seen(chain(pairs, tokens[2:]))), len(pairs)),
         _share(len(set(pairs)), len(pairs)),
     ]
 
 
-def _punctuation(text: str, seen: Count) -> list[float]:
+def _punctuation(text: str, seen: Seen) -> list[float]:
     pieces = set(skeleton(text))
-    odd = len(pieces) - seen(keys(pieces, SKELETON))
-    raw = encode(text)
+    odd = seen(keys(pieces, SKELETON)).count(False)
+    raw = _mend(text).encode()
     return [
         odd,
         _share(odd, len(pieces)),
         sum(abs(text.count(opener) - text.count(closer)) for opener, closer in ("()", "[]", "{}")),
-        len(_MOJIBAKE.findall(text)),
+        *(len(pattern.findall(text)) for pattern in (_PAUSE, _BROKEN, _MOJIBAKE)),
+        len(raw) - len(text),
         len(zlib.compress(raw, 1, -9)) / len(raw),
     ]
 
 
-def _scripts(text: str) -> list[float]:
-    shape = encode(text).translate(_CLASSES, _CONTINUATION)
+def _scripts(text: str, shape: bytes) -> list[float]:
     glued = spaced = foreign = 0
-    for before, after in pairwise(_ALPHABET_RUNS.finditer(shape)):
-        one, other = (run[1][:1].translate(_ALPHABETS) for run in (before, after))
-        if one != other and before.end() == after.start():
-            spaced += bool(before[2])
-            glued += not before[2]
+    runs = () if text.isascii() else _ALPHABET_RUNS.findall(shape.translate(_ALPHABETS))
+    for (one, gap), (other, _) in pairwise(runs):
+        if one != other and gap in (b"", b"s"):
+            spaced += bool(gap)
+            glued += not gap
             foreign += b"a" not in (one, other)
     blocks = {ord(char) >> 7 for char in set(text) if "\u0370" <= char < "\u1e00"}
-    return [glued, spaced, foreign, len(blocks), *map(shape.count, (b"A", b"e", b"y", b"q", b"s", b"J", b"sA"))]
-
-
-_ALPHABETS = bytes.maketrans(b"AeJ", b"aaH")
+    return [glued, spaced, foreign, len(blocks), len(_SCRIPTS.intersection(shape))]

@@ -10,22 +10,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rerail.detection.garble.features import glance, study
+from rerail.detection.garble.features import measure, outline
 
 PATH = Path(__file__).with_name("model.bin")
-CLEAN = -8.0
-"""The score of a window that passes at a glance."""
 
-Tree = Any  # a leaf's value, or [feature, threshold, tree if at most that, tree otherwise]
-
-
-def vote(forest: list[Tree], features: list[float]) -> float:
-    total = 0.0
-    for node in forest:
-        while node.__class__ is list:
-            node = node[2] if features[node[0]] <= node[1] else node[3]
-        total += node
-    return total
+# A leaf's value, or [question, threshold, tree if the answer is at most that, tree otherwise].
+Tree = Any
 
 
 def fingerprint(key: int) -> int:
@@ -34,21 +24,41 @@ def fingerprint(key: int) -> int:
 
 @dataclass(frozen=True)
 class Model:
-    gate: list[Tree]
+    gate: list[tuple[Tree, float]]
+    """Trees, each with the running total under which a window is healthy.
+
+    Their questions are pieces to count: in the window's outline or, after "=", in the window itself.
+    """
     forest: list[Tree]
+    """Its questions are indices into the measurements."""
     table: bytes
     """A set of 32-bit keys: each is in it if its slot holds its fingerprint."""
 
-    def seen(self, keys: Iterable[int]) -> int:
+    def seen(self, keys: Iterable[int]) -> list[bool]:
         table, size = self.table, len(self.table)
-        return sum([table[key % size] == (key >> 24 or 1) for key in keys])
+        return [table[key % size] == (key >> 24 or 1) for key in keys]  # `fingerprint`, inlined
+
+    def is_plainly_healthy(self, window: str) -> bool:
+        """Settles nearly all healthy text in a few microseconds, by counting only what the gate asks for."""
+        shape, total = outline(window).decode(), 0.0
+        for node, bar in self.gate:
+            while node.__class__ is list:
+                piece, threshold, fewer, more = node
+                count = window.count(piece[1:]) if piece[0] == "=" else shape.count(piece)
+                node = fewer if count <= threshold else more
+            total += node
+            if total < bar:
+                return True
+        return False
 
     def score(self, window: str) -> float:
         """The log-odds that a window is garble."""
-        features = glance(window)
-        if vote(self.gate, features) < 0:
-            return CLEAN
-        return vote(self.forest, features + study(window, self.seen))
+        measured, total = measure(window, self.seen), 0.0
+        for node in self.forest:
+            while node.__class__ is list:
+                node = node[2] if measured[node[0]] <= node[1] else node[3]
+            total += node
+        return total
 
     def save(self) -> None:
         trees = json.dumps([self.gate, self.forest], separators=(",", ":"))

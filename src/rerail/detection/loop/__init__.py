@@ -12,9 +12,20 @@ from rerail.detection.loop.suspicion import Suspicion
 from rerail.detection.prompt import Prompt
 
 _WINDOW = 8192  # the longest exact period; longer ones are left to the sentences
-# The share of the usual evidence that is enough when the text broke off, or on outside evidence.
+
+# The share of the usual evidence that is enough in special cases.
 _WHEN_CUT_OFF = 0.6
+_WHEN_UNFINISHED = 0.7  # the text ends in mid-sentence; three whole copies of a line still pass
 _WHEN_HURRIED = 0.5
+
+
+def _echoes(text: str) -> bool:
+    """Whether two of three recent phrases are on their third use. Until then only an exact cycle can be on."""
+    middle, first = text[-56:-40], text[-96:-80]
+    if text.count(text[-16:]) > 2:
+        return text.count(middle) > 2 or text.count(first) > 2
+    # The last phrase may have a counter in it. Only a short period is urgent enough to allow for that.
+    return text.count(middle, -1024) > 2 and text.count(first, -1024) > 2
 
 
 class Loop:
@@ -32,7 +43,8 @@ class Loop:
     def step(self, chunk: str) -> Finding | None:
         text = self._text = self._text[-_WINDOW:] + chunk
         end = self._end = self._end + len(chunk)
-        self._suspicions = [suspicion for rule in self._rules if (suspicion := rule.step(text, chunk, end))]
+        rules = self._rules if self._suspicions or _echoes(text) else self._rules[:1]
+        self._suspicions = [suspicion for rule in rules if (suspicion := rule.step(text, chunk, end))]
         if not self._suspicions:
             self.suspect_from, self._hurried, self._is_own = None, False, False
             return None
@@ -47,8 +59,9 @@ class Loop:
         self._hurried = self.suspect_from is not None
 
     def finish(self, *, truncated: bool) -> Finding | None:
-        broke_off = truncated or self._text.rstrip(" ,")[-1:].isalnum()
-        return self._confirm(_WHEN_CUT_OFF) if broke_off else None
+        if truncated:
+            return self._confirm(_WHEN_CUT_OFF)
+        return self._confirm(_WHEN_UNFINISHED) if self._text.rstrip(" ,")[-1:].isalnum() else None
 
     def _is_copy(self, length: int) -> bool:
         """Whether the prompt has this repetition too. A long prompt is searched only now and then."""

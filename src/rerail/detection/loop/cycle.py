@@ -25,15 +25,12 @@ class Cycle:
             self._run += len(chunk)
         else:
             self._find(text)
-        period, run = self._period, self._run
-        if run < SUSPECT or run < period:
+        if self._run < SUSPECT or self._run < self._period:
             return None
         self._verdict = self._verdict or self._judge(text, end)
-        period, run = self._period, self._run
-        onset, _, needed, reason, is_data = self._verdict
-        if run < self._prompt.repetitions * period:
+        if self._run < self._prompt.repetitions * self._period:
             return None
-        return Suspicion(onset, run, needed, reason, is_data)
+        return self._verdict._replace(evidence=self._run)
 
     def _find(self, text: str) -> None:
         self._period = self._run = 0
@@ -92,7 +89,7 @@ def _patience_for(unit: str, before: str) -> tuple[int, bool]:
     if words > (2 if has_filler else 0) or (numbers and "=" in bare):
         floor = 640
         if sum(map(str.isalpha, unit)) > size / 3 and is_prose(unit * 2, 2 * words):
-            floor = SUSPECT if words > 2 else 256
+            floor = 192 if words > 2 else 256
         # No healthy reply had three more copies of a sentence, or much over two of a long passage.
         return max(floor, min(3 * size, 2 * size + 300)), False
 

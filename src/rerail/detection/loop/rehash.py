@@ -6,7 +6,8 @@ from rerail.detection.finding import excerpt
 from rerail.detection.loop.suspicion import NUMBER, WORD, Suspicion, count_words, is_prose
 from rerail.detection.prompt import Prompt
 
-_SENTENCE_END = re.compile(r"[\n。！？।؟]|[.!?]\s|\\n")
+_SENTENCE_END = re.compile(r"\n|。|！|？|।|؟|\.\s|!\s|\?\s|\\n")
+_CATCH_UP = 6000
 _ORDINAL = re.compile(r"\W*(?:[^\W\d]+ )?\d+[.:)、]")
 
 
@@ -19,7 +20,7 @@ class Rehash:
 
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
-        self._unfinished = ""
+        self._read = 0  # where in the reply the first sentence not yet read starts
         self._numbered = False  # the sentence to come follows a list number
         self._said: dict[str, str] = {}  # each sentence without its numbers, and its latest wording
         self._counts: dict[str, int] = {}  # the repeats since the last news
@@ -29,9 +30,10 @@ class Rehash:
         self._culprit = ""  # the latest sentence that was evidence in this episode
 
     def step(self, text: str, chunk: str, end: int) -> Suspicion | None:
-        piece = self._unfinished + chunk
-        sentences = _SENTENCE_END.split(piece)
-        self._unfinished = sentences.pop()[-1024:]
+        """Read up to `end`, catching up on any steps that were skipped."""
+        piece = text[-min(end - self._read, _CATCH_UP) :]
+        *sentences, unfinished = _SENTENCE_END.split(piece)
+        self._read = end - min(len(unfinished), 1024)
         said = self._said
         for sentence in sentences:
             if len(sentence) < 4:
@@ -46,7 +48,7 @@ class Rehash:
                 self._note_repeat(sentence, key, weight)
             elif self._credit:
                 self._note_new(sentence, text)
-        if len(self._unfinished) > 512:
+        if len(unfinished) > 512:
             self._end_episode()
         if len(said) > 2048:
             self._said = dict(list(said.items())[-1024:])

@@ -4,8 +4,11 @@ import zlib
 
 from rerail.detection.escapes import unescape
 from rerail.detection.finding import excerpt
-from rerail.detection.loop.suspicion import CODE, FILLER, NUMBER, SUSPECT, WORD, Suspicion
+from rerail.detection.loop.suspicion import CODE, FILLER, NUMBER, WORD, Suspicion
 from rerail.detection.prompt import Prompt
+
+_SPAN = 192
+_NEEDED = 384
 
 
 class Rut:
@@ -13,36 +16,42 @@ class Rut:
 
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
-        self._onset: int | None = None
+        self._onset = 0
+        self._end = 0  # where the rut was last seen
         self._evidence = 0.0
 
     def step(self, text: str, chunk: str, end: int) -> Suspicion | None:
-        recent = text[-SUSPECT:]
+        recent = text[-_SPAN:]
         may_be = recent.count(recent[-4:]) > 3 or recent.count(recent[96:100]) > 3
-        if not (may_be and len(recent) == SUSPECT and (weight := self._weigh(unescape(recent)))):
-            self._onset = None
+        if not (may_be and len(recent) == _SPAN and (weight := self._weigh(unescape(recent)))):
             return None
-        if self._onset is None:
-            self._onset, self._evidence = end - SUSPECT, weight * SUSPECT
+        if self._evidence and end - self._end <= 2 * _SPAN:  # a stray token or two does not end a rut
+            self._evidence += weight * min(len(chunk), _SPAN)
         else:
-            self._evidence += weight * len(chunk)
-        return Suspicion(self._onset, self._evidence, 384, f"only variations on {excerpt(recent[-30:])}")
+            self._onset, self._evidence = end - _SPAN, weight * _SPAN
+        self._end = end
+        return Suspicion(self._onset, self._evidence, _NEEDED, f"only variations on {excerpt(recent[-30:])}")
 
     def _weigh(self, recent: str) -> float:
-        lines = recent.split("\n")
-        words = WORD.findall(recent)
-        if len(lines) > 24:  # scraps, not the rows of a grid or a list of labels
-            weight = 0.0 if words or sum(map(str.isalnum, recent)) > 12 else 0.75
-        elif NUMBER.search(recent) or CODE.search(recent) or "[" in recent:
-            weight = 0
-        elif len(lines) == 1:
-            weight = 1 if sum(map(str.isalpha, recent)) > 64 and not FILLER.search(recent) else 0
-        else:  # lines that differ by saying the same thing once more
-            weight = 0.5 if words and len(set(lines)) == len(lines) else 0
-        if not weight or self._prompt.repetitions:
-            return 0
+        """How much this text counts, by how little variety it has and how seldom healthy text looks like it."""
         # Prose packs to about 130 bytes, a free choice among four words to 55, a stutter to under 44.
-        packed = len(zlib.compress(recent.encode("utf-8", "replace"), 6, -9))
-        if len(lines) == 1 and (packed > 44 or not words or self._prompt.wants_refrain):
-            weight /= 8
-        return weight if packed <= 64 else 0
+        if (weight := _weigh_form(recent)) and not self._prompt.repetitions:
+            packed = len(zlib.compress(recent.encode("utf-8", "replace"), 6, -9))
+            if weight == 1 and (packed > 44 or not WORD.search(recent) or self._prompt.wants_refrain):
+                weight = 1 / 8  # it may be a list of moves
+            return weight if packed <= 64 else 0
+        return 0
+
+
+def _weigh_form(recent: str) -> float:
+    lines = recent.split("\n")
+    if len(lines) > 24:  # scraps, not the rows of a grid or a list of labels
+        return 0 if WORD.search(recent) or sum(map(str.isalnum, recent)) > 12 else 0.75
+    if len(lines) == 1 and recent.count(" ") < 96 and sum(map(recent.count, " ,:;!?")) > 0.9 * len(recent):
+        return 0.75
+    if NUMBER.search(recent) or CODE.search(recent) or FILLER.search(recent) or "[" in recent:
+        return 0
+    if len(lines) == 1:
+        return 1 if len(set(recent)) > 1 and sum(map(str.isalpha, recent)) > 64 else 0
+    # Lines that differ only by saying the same thing once more.
+    return 0.5 if WORD.search(recent) and len(set(lines)) == len(lines) else 0

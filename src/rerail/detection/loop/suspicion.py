@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-SUSPECT = 192
+SUSPECT = 144
 """Characters of repetition that raise a suspicion. With one stride, they fit in the guard's cushion."""
 
 WORD = re.compile(r"[^\W\d_]{2,}")

@@ -27,7 +27,7 @@ class Markup:
         self.leaks = Leaks(noise, wanted="leak" in kinds)
         self.call_at: int | None = None
         self.held_from: int | None = None
-        self.alert = True
+        self.alert = True  # the first line may be a role name
         """Whether the next delta matters even if no marker can start in it."""
         self._lexicon, self._prompt = lexicon, prompt
         self._fences, self._turns = Fences(), Turns(prompt)
@@ -42,9 +42,9 @@ class Markup:
 
     def feed(self, delta: str, final: bool = False) -> Finding | None:
         text = self._text = self._text + delta
-        lexicon, size, start = self._lexicon, len(text), self._next
-        waiting = size if final else lexicon.unfinished(text, start)
-        while (match := lexicon.search(text, start)) and match.start() < waiting:
+        size, start = len(text), self._next
+        waiting = size if final else self._unfinished(start)
+        while (match := self._lexicon.find_marker(text, start)) and match.start() < waiting:
             cursor = Cursor(match, self._base, final=final)
             try:
                 if finding := self._read(cursor):
@@ -54,7 +54,7 @@ class Markup:
                 break
             start = cursor.span[1] - self._base
             if waiting < start:
-                waiting = lexicon.unfinished(text, start)
+                waiting = self._unfinished(start)
         self.alert = waiting < size
         self.held_from = self._hold(waiting) if self.alert else None
         self._next = max(start, min(waiting, size - _UNANNOUNCED))
@@ -62,9 +62,15 @@ class Markup:
             self._forget(self._next - LOOK_BEHIND)
         return None
 
-    def finish(self, *, truncated: bool) -> Finding | None:
+    def finish(self, rest: str, *, truncated: bool) -> Finding | None:
         self._truncated = truncated
-        return self.feed("", final=True)
+        return self.feed(rest, final=True)
+
+    def _unfinished(self, start: int) -> int:
+        """Where the text ends in what may yet become a marker; its length if it does not."""
+        earliest = len(self._text) - self._lexicon.longest
+        match = self._lexicon.find_unfinished(self._text, start if start > earliest else earliest)
+        return match.start() if match else len(self._text)
 
     def _hold(self, waiting: int) -> int | None:
         first = self._text[waiting]

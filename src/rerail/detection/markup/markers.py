@@ -1,8 +1,10 @@
 """How model families spell their protocol, and a lexer for those spellings."""
 
 import re
+from collections.abc import Iterable
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import groupby
 
 
 class Mark(Enum):
@@ -92,30 +94,37 @@ _PATTERNS = (
     r"=functions\.(?<=to=functions\.)",
     r"Ġ(?<=[a-z,.]Ġ)[a-z]{1,12}[ĠĊ]|▁(?<=[a-z,.]▁)[a-z]{1,12}▁",  # undecoded spaces; Maltese has no such Ġ
 )
-_UNFINISHED = re.compile(rf"<[|｜][\w▁]{{0,40}}[|｜]?|{_NUMBERED}\d{{1,6}}|<0x[0-9A-F]{{1,2}}")
+_UNFINISHED = (r"<[|｜][\w▁]{0,40}[|｜]?", _NUMBERED + r"\d{1,6}", r"<0x[0-9A-F]{1,2}")
 _STEMS = ("<unused", "<extra_id_", "<SPECIAL_", "<dummy", "<0x", "=functions")
+
+
+def _branches(words: Iterable[str]) -> list[str]:
+    """Alternatives that match the longest of the words. A trie is many times faster than a flat list."""
+    branches = []
+    for first, group in groupby(sorted(filter(None, words)), key=lambda word: word[0]):
+        rests = [word[1:] for word in group]
+        deeper = "|".join(_branches(rests))
+        branches.append(re.escape(first) + (f"(?:{deeper}{'|' * ('' in rests)})" if deeper else ""))
+    return branches
 
 
 class Lexicon:
     """The markers of every known family, as one model and one user's additions shade them."""
 
-    def __init__(self, ambiguous: tuple[str, ...], added: tuple[str, ...]) -> None:
-        self._marks = _SPELLINGS | dict.fromkeys(ambiguous + added, Mark.TURN)
-        self._prefixes = {marker[:n] for marker in self._marks for n in range(1, len(marker))}
-        self._prefixes |= {stem[:n] for stem in _STEMS for n in range(2, len(stem) + 1)} | {"="}
+    def __init__(self, more_turn_markers: tuple[str, ...]) -> None:
+        self._marks = _SPELLINGS | dict.fromkeys(more_turn_markers, Mark.TURN)
+        prefixes = {marker[:n] for marker in self._marks for n in range(1, len(marker))}
+        prefixes |= {stem[:n] for stem in _STEMS for n in range(1, len(stem) + 1)}
         self.longest = max(48, *map(len, self._marks))
-        self.openers = frozenset(prefix[0] for prefix in self._prefixes)
-        self._openers = re.compile(f"[{re.escape(''.join(self.openers))}]").finditer
-        spellings = map(re.escape, sorted(self._marks, key=len, reverse=True))
-        self.search = re.compile("|".join([*spellings, *_PATTERNS])).search
+        self.openers = frozenset(marker[0] for marker in (*self._marks, *_STEMS))
+        starts = {marker[:3] for marker in (*self._marks, *_STEMS)} | {"<|", "<｜"}
+        short_starts = {prefix for prefix in prefixes if len(prefix) < 3} - {"\n"}
 
-    def unfinished(self, text: str, start: int) -> int:
-        """Where the text ends in what may yet become a marker; its length if it does not."""
-        for opener in self._openers(text, max(start, len(text) - self.longest)):
-            tail = text[opener.start() :]
-            if tail in self._prefixes or _UNFINISHED.fullmatch(tail):
-                return opener.start()
-        return len(text)
+        self.find_marker = re.compile("|".join([*_branches(self._marks), *_PATTERNS])).search
+        self.find_unfinished = re.compile(rf"(?:{'|'.join([*_branches(prefixes), *_UNFINISHED])})\Z").search
+        cut_short = [branch + r"\Z" for branch in _branches(short_starts)]
+        self.find_start = re.compile("|".join([*_branches(starts), *cut_short, r"\n(?<=assistant\n)"])).search
+        """A quick test for where a marker may start. It passes over a newline with nothing after it yet."""
 
     def mark(self, marker: str) -> Mark:
         if mark := self._marks.get(marker):
@@ -140,4 +149,4 @@ _shared = lru_cache(maxsize=32)(Lexicon)
 @lru_cache(maxsize=256)
 def lexicon_for(model: str, added: tuple[str, ...]) -> Lexicon:
     name = model.lower()
-    return _shared(tuple(marker for marker, family in _AMBIGUOUS.items() if family.search(name)), added)
+    return _shared(tuple(marker for marker, family in _AMBIGUOUS.items() if family.search(name)) + added)
