@@ -55,6 +55,7 @@ class RateChart:
 
     facet: str
     rates: Mapping[str, Rate]
+    counting: str = "Failed"
 
     @property
     def table(self) -> Table:
@@ -62,7 +63,7 @@ class RateChart:
             [label, rate.replies, rate.failures, percent(rate.value), rate.interval]
             for label, rate in self.rates.items()
         ]
-        return Table([self.facet, "Replies", "Failed", "Rate", "95% interval"], rows)
+        return Table([self.facet, "Replies", self.counting, "Rate", "95% interval"], rows)
 
 
 @dataclass(frozen=True)

@@ -41,5 +41,8 @@ class Rate:
             "high": self.high,
         }
 
+    def __add__(self, other: "Rate") -> "Rate":
+        return Rate(self.failures + other.failures, self.replies + other.replies)
+
     def __str__(self) -> str:
         return f"{percent(self.value)} (95% interval {self.interval})"

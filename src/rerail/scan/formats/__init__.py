@@ -1,0 +1,85 @@
+"""One file a log format. Each record is read by the first format that knows it, so a file may mix them."""
+
+from collections.abc import Iterable, Iterator
+
+from rerail.scan.formats.benchmarks import ServingBenchmark
+from rerail.scan.formats.bodies import ApiBodies
+from rerail.scan.formats.claude_code import ClaudeCode
+from rerail.scan.formats.codex import CodexExec, CodexRollout
+from rerail.scan.formats.conversations import Conversations, MessageLines
+from rerail.scan.formats.flat import Fields, Flat
+from rerail.scan.formats.format import Format
+from rerail.scan.formats.incidents import Incidents
+from rerail.scan.formats.lm_eval import LmEval
+from rerail.scan.formats.sglang import SglangRequests
+from rerail.scan.formats.simple_evals import SimpleEvals
+from rerail.scan.formats.streams import Streams
+from rerail.scan.reply import Reply
+from rerail.scan.source import Source
+from rerail.wire.events import Json
+from rerail.wire.framing import MISSHAPEN
+
+_BY_SHAPE = (
+    *(Incidents, ClaudeCode, CodexRollout, CodexExec, LmEval, SimpleEvals, SglangRequests, ServingBenchmark),
+    *(Streams, ApiBodies),
+)
+
+
+def is_known(record: object) -> bool:
+    """Whether it is surely from a log, and not some JSON that a reply quotes."""
+    return isinstance(record, dict) and any(format().knows(record) for format in _BY_SHAPE)
+
+
+def _is_conversation(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) and "role" in item for item in value)
+
+
+class Formats:
+    """Reads the records of one file."""
+
+    def __init__(self, source: Source, fields: Fields) -> None:
+        self.unknown_fields: list[str] = []  # of the first record that no format knew
+        self._source = source
+        self._used: dict[str, None] = {}
+        by_shape: list[Format] = [format() for format in _BY_SHAPE]
+        by_name = [Flat(fields), *by_shape] if "text" in fields.named else [*by_shape, Flat(fields)]
+        self._formats = [*by_name, Conversations(), MessageLines()]
+
+    def replies(self, records: Iterable[tuple[int, object]]) -> Iterator[Reply]:
+        for line, record in records:
+            yield from self._read(record, line, nested=False)
+        for format in self._formats:
+            yield from self._named(format, format.close())
+        self._source.format = ", ".join(filter(None, [self._source.format, *self._used]))
+
+    def _read(self, record: object, line: int, *, nested: bool) -> Iterator[Reply]:
+        if isinstance(record, Reply):
+            yield record
+            return
+        if _is_conversation(record):
+            record = {"messages": record}
+        if not isinstance(record, dict):
+            self._source.skip(line, "not a JSON object")
+        elif format := next((format for format in self._formats if format.knows(record)), None):
+            try:
+                yield from self._named(format, format.read(record, line))
+            except MISSHAPEN:
+                self._source.skip(line, f"misshapen for {format.name}")
+        elif not nested and (wrapped := self._wrapped_in(record)):
+            for item in [wrapped] if _is_conversation(wrapped) else wrapped:
+                yield from self._read(item, line, nested=True)
+        else:
+            self.unknown_fields = self.unknown_fields or list(record)
+            if "type" not in record:  # agents note many things besides replies, and more with each release
+                self._source.skip(line, "no reply in the record")
+
+    def _wrapped_in(self, record: Json) -> list[object]:
+        """The records in a document such as {"results": […]}."""
+        lists = (value for value in record.values() if isinstance(value, list) and value and isinstance(value[0], dict))
+        known = (items for items in lists if any(format.knows(items[0]) for format in self._formats))
+        return [] if "type" in record else next(known, [])
+
+    def _named(self, format: Format, replies: Iterable[Reply]) -> Iterator[Reply]:
+        for reply in replies:
+            self._used[format.name] = None
+            yield reply

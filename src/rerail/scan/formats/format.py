@@ -1,0 +1,31 @@
+from collections.abc import Iterable
+from typing import Any
+
+from rerail.scan.reply import Reply
+from rerail.wire.events import Json
+
+
+class Format:
+    """Reads the records of one file that are in one format. A misshapen record may raise whatever it likes."""
+
+    name: str
+
+    def knows(self, record: Json) -> bool:
+        raise NotImplementedError
+
+    def read(self, record: Json, line: int) -> Iterable[Reply]:
+        """The replies that this record completes."""
+        raise NotImplementedError
+
+    def close(self) -> Iterable[Reply]:
+        """The replies still open at the end of the file."""
+        return ()
+
+
+def id_of(record: Json, *keys: str) -> str | int | None:
+    ids: Iterable[Any] = (record.get(key) for key in (*keys, "id", "request_id"))
+    return next((value for value in ids if isinstance(value, str | int) and value != ""), None)
+
+
+def model_of(*records: Json) -> str:
+    return next((record["model"] for record in records if record.get("model") and isinstance(record["model"], str)), "")

@@ -1,0 +1,85 @@
+"""The work of a worker: texts in, verdicts out."""
+
+from collections.abc import Sequence
+from os.path import commonprefix
+from typing import NamedTuple
+
+from rerail.detection import detect
+from rerail.scan.fragments import first_fragment
+from rerail.scan.masking import masked
+from rerail.scan.reply import Failure, Passage
+from rerail.scan.values import estimated_tokens
+
+_MARGIN = 600  # a key that reaches into an excerpt is masked whole
+_BEFORE_ONSET, _AFTER_ONSET, _AROUND_FRAGMENT = 120, 240, 24
+
+
+class Case(NamedTuple):
+    """As much of a reply as a worker needs."""
+
+    passages: Sequence[Passage]
+    prompt: Sequence[str]
+    model: str
+    truncated: bool
+    tokens: int | None
+
+
+class Stray(NamedTuple):
+    line: int
+    kind: str
+    excerpt: str
+
+
+class Verdict(NamedTuple):
+    failures: Sequence[Failure]  # the first of each channel
+    stray: Stray | None  # only in a reply that did not fail
+
+
+def judge_all(cases: Sequence[Case], sensitivity: str) -> list[Verdict]:
+    return [_judge(case, sensitivity) for case in cases]
+
+
+def _judge(case: Case, sensitivity: str) -> Verdict:
+    prompt = "\n".join(case.prompt)
+    failures: dict[str, Failure] = {}
+    for passage in case.passages:
+        if passage.channel in failures:
+            continue
+        truncated = case.truncated and passage is case.passages[-1]
+        text, channel = passage.text, passage.channel
+        found = detect(
+            text, channel=channel, prompt=prompt, truncated=truncated, model=case.model, sensitivity=sensitivity
+        )
+        if found:
+            onset = found.onset
+            before, after = _around(text, onset, _BEFORE_ONSET, _AFTER_ONSET)
+            wasted = 0 if found.kind == "leak" else _tokens_in(text[onset:], case)
+            line = _line_of(passage, onset)
+            failures[channel] = Failure(line, channel, found.kind, onset, masked(found.reason), before, after, wasted)
+    return Verdict(list(failures.values()), None if failures else _stray(case.passages, prompt))
+
+
+def _tokens_in(part: str, case: Case) -> int:
+    """Its share of the logged count, if there is one."""
+    whole = sum(estimated_tokens(passage.text) for passage in case.passages)
+    return round(estimated_tokens(part) * (case.tokens or whole) / whole)
+
+
+def _stray(passages: Sequence[Passage], prompt: str) -> Stray | None:
+    for passage in passages:
+        if fragment := first_fragment(passage.text, prompt):
+            kind, start = fragment
+            excerpt = "".join(_around(passage.text, start, _AROUND_FRAGMENT, _AROUND_FRAGMENT))
+            return Stray(_line_of(passage, start), kind, excerpt)
+    return None
+
+
+def _around(text: str, index: int, before: int, after: int) -> tuple[str, str]:
+    left, right = text[max(0, index - _MARGIN) : index], text[index : index + _MARGIN]
+    safe = masked(left + right)
+    split = len(commonprefix([masked(left), safe]))  # noqa: RUF071 (these are not paths)
+    return safe[:split][-before:], safe[split:][:after]
+
+
+def _line_of(passage: Passage, index: int) -> int:
+    return passage.line + (passage.text.count("\n", 0, index) if passage.verbatim else 0)
