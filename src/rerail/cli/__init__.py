@@ -5,14 +5,18 @@ from typing import Annotated
 
 import typer
 
+from rerail.cli.coverage import coverage
 from rerail.cli.demo import demo
 from rerail.cli.incidents import incidents
+from rerail.cli.scan import scan
 from rerail.cli.serve import serve
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)  # its tracebacks could show keys
 app.command()(serve)
 app.command()(demo)
+app.command()(scan)
 app.command()(incidents)
+app.command()(coverage)
 
 
 def _show_version(wanted: bool) -> None:

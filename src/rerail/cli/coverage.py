@@ -1,0 +1,60 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rerail.cli.errors import give_up
+from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder
+from rerail.cli.scan import FieldOption
+
+
+def coverage(
+    traffic: Annotated[list[Path], typer.Argument(help="Files and folders of anything that scan reads.")],
+    calibration: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The calibration set: JSON lines of chat requests.")
+    ] = None,
+    build: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Write a set that matches the traffic.", dir_okay=False, callback=in_a_folder
+        ),
+    ] = None,
+    tokens: Annotated[int | None, typer.Option(min=1, metavar="N", help="The most tokens in that set.")] = None,
+    tokenizer: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A tokenizer.json, its folder or a Hub model.", show_default="estimate"),
+    ] = None,
+    fields: FieldOption = None,
+    format: FormatOption = None,
+    output: OutputOption = None,
+) -> None:
+    """Compare a calibration set with real traffic, or build one from it."""
+    from rerail.coverage import run
+    from rerail.coverage.report import report_of
+    from rerail.coverage.tokens import counter_for
+    from rerail.scan import files
+    from rerail.scan.errors import ScanError
+    from rerail.scan.formats.flat import Fields
+    from rerail.scan.progress import progress_through
+    from rerail.scan.reading import Logs
+    from rerail.scan.values import estimated_tokens
+
+    if not calibration and not build:
+        give_up("Name a set to check with --calibration FILE, or one to write with --build FILE --tokens N.")
+    if bool(build) != bool(tokens):
+        give_up("--build FILE and --tokens N go together: the set to write, and its budget.")
+    try:
+        given = files.find([calibration] if calibration else [], written=[build, output])
+        logged = files.find(traffic, written=[build, output])
+        logged = [file for file in logged if file.named or not any(map(file.is_same, given))]
+        count = counter_for(tokenizer) if tokenizer else estimated_tokens
+        with progress_through([*given, *logged]) as advance:
+            calibration_logs = Logs(given, Fields(prompts_suffice=True), advance) if calibration else None
+            traffic_logs = Logs(logged, Fields(fields or (), prompts_suffice=True), advance)
+            result = run.compare(traffic_logs, calibration_logs, count, tokens)
+        if build and result.built:
+            run.write(result.built, build)
+    except ScanError as error:
+        give_up(str(error))
+    emit(report_of(result, tokenizer, build), format, output)
+    raise typer.Exit(1 if result.has_gaps else 0)

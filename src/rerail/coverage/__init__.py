@@ -1,0 +1,1 @@
+"""A calibration set against real traffic, and a better set drawn from that traffic."""

@@ -1,0 +1,71 @@
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+from rerail.scan import run
+from rerail.scan.files import File
+from rerail.scan.formats.flat import Fields
+from rerail.scan.history import MAX_MESSAGES, History
+from rerail.scan.reading import Logs
+from rerail.scan.workers import on_cores
+from testbed.servers import free_port
+from tests.scan.logs import LOOPING, chat_reply, lines, rerail, scanned, user
+from tests.texts import GOOD
+
+
+@pytest.fixture
+def many_batches(log, monkeypatch):
+    monkeypatch.setattr(run, "_BATCH", 3000)
+    return log(lines(*(chat_reply(GOOD if n % 7 else LOOPING, id=n, prompt_tokens=n * 999) for n in range(70))))
+
+
+def test_a_pool_gives_the_same_result(many_batches):
+    alone = scanned(many_batches, "--workers", 1)
+    assert len(alone["findings"]) == 10
+    assert scanned(many_batches, "--workers", 2) == alone
+
+
+def test_reading_stays_only_a_little_ahead():
+    batches = ((n, [n]) for n in range(1000))
+    results = on_cores(sum, batches, workers=2)
+    assert next(results) == (0, 0)
+    assert next(batches)[0] < 10
+    results.close()
+
+
+def test_a_file_streams(log):
+    path, read = log(lines(chat_reply(GOOD)) * 5000), []
+    next(iter(Logs([File(path)], Fields(), read.append)))
+    assert 0 < sum(read) < path.stat().st_size / 4
+
+
+def test_an_endless_session_keeps_only_its_end():
+    context = History(user(str(n)) for n in range(3 * MAX_MESSAGES)).context()
+    assert (len(context.prompt), context.prompt[-1]) == (MAX_MESSAGES, str(3 * MAX_MESSAGES - 1))
+
+
+@pytest.mark.real
+def test_ray_gives_the_same_result(many_batches, monkeypatch):
+    from testbed.agents import only_loopback
+
+    port = free_port()
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    # Ray probes outside addresses as it starts, and its sockets need a short path.
+    with only_loopback(), tempfile.TemporaryDirectory() as home:
+        refused = rerail("scan", many_batches, "--ray", f"127.0.0.1:{port}")
+        assert (refused.exit_code, "Cannot join the Ray cluster" in refused.stderr) == (2, True)
+        start = [sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--head", "--block", f"--port={port}"]
+        start += ["--node-ip-address=127.0.0.1", "--include-dashboard=false", "--disable-usage-stats"]
+        start += ["--num-cpus=2", "--object-store-memory=100000000", f"--temp-dir={home}"]
+        with subprocess.Popen(start, stdout=subprocess.PIPE, text=True) as head:
+            try:
+                assert any("Ray runtime started" in line for line in head.stdout)
+                monkeypatch.setenv("RAY_TMPDIR", home)
+                on_ray = scanned(many_batches, "--ray", f"127.0.0.1:{port}")
+            finally:
+                head.terminate()
+                head.communicate()
+    assert len(on_ray["findings"]) == 10
+    assert on_ray == scanned(many_batches)
