@@ -5,6 +5,8 @@
 DATA has corpus/ and cases/; WORK has what training/fetch.sh and training.provoke made.
 """
 
+# ruff: noqa: SIM905  (word lists read better as strings)
+
 import argparse
 import re
 import zlib
@@ -172,9 +174,8 @@ def fit(table: bytes, examples: list[Example]) -> Model:
     scored = np.array([not model.is_plainly_healthy(example.window) for example in examples])
     flagged = scored & (forest.decision_function(measured) > 0)
     for sort, count in Counter(sorts).items():
-        print(
-            f"{sort:14}{count:7} windows, {scored[sorts == sort].mean():6.1%} scored, {flagged[sorts == sort].mean():6.1%} flagged"
-        )
+        among = sorts == sort
+        print(f"{sort:14}{count:7} windows, {scored[among].mean():6.1%} scored, {flagged[among].mean():6.1%} flagged")
     return model
 
 

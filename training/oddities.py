@@ -7,6 +7,7 @@ import re
 import string
 import uuid
 from collections.abc import Iterator
+from itertools import pairwise
 from random import Random
 
 SEPARATORS = ("\n", ", ", " · ", " | ", " / ", "\n- ", '", "', "; ", "、", ",")
@@ -49,9 +50,7 @@ def lists(rng: Random, text: str) -> Iterator[str]:
     yield rng.choice(SEPARATORS).join(words)
     yield rng.choice(SEPARATORS).join(phrases if rng.random() < 0.5 else map(str.title, phrases))
     form = rng.choice(("#{}{}", "{}-{}", "{}_{}", "{}.{}", "--{}={}", "{}/{}"))
-    names = [
-        form.format(one, other.title() if "#" in form else other) for one, other in zip(words, words[1:], strict=False)
-    ]
+    names = [form.format(one, other.title() if "#" in form else other) for one, other in pairwise(words)]
     yield rng.choice((" ", "  ", "\n")).join(names[::2])
 
 

@@ -73,7 +73,11 @@ def generate(url: str, recipe: Recipe, seed: int, prompt: str) -> dict:
     body = {
         "prompt": f"<|im_start|>user\n{prompt}<|im_end|>\n<|im_start|>assistant\n",
         "logit_bias": [[word, False] for word in recipe.banned],
-        **{"seed": seed, "n_predict": 200, "temperature": 0.7, "ignore_eos": True, **recipe.sampling},
+        "seed": seed,
+        "n_predict": 200,
+        "temperature": 0.7,
+        "ignore_eos": True,
+        **recipe.sampling,
         "stream": True,  # bytes that are not UTF-8 fail a whole reply, but only the end of a stream
     }
     with urllib.request.urlopen(f"{url}/completion", json.dumps(body).encode()) as response:

@@ -1,5 +1,7 @@
 """Texts written for these tests, and a check that every case gets for free: any split, one finding."""
 
+# ruff: noqa: SIM905  (word lists read better as strings)
+
 import string
 from random import Random
 
@@ -23,8 +25,8 @@ helmet lagoon magnet napkin oyster parcel quartz rubber socket timber uniform ve
 barrel cactus dolphin engine fabric garlic hammer insect jacket kettle lizard mirror needle olive pillow rocket
 sponge tunnel violin wallet academy balance capital density economy fiction gravity horizon imagery justice
 kingdom liberty mystery network opinion pattern quality routine science texture utility victory warrant""".split()
-FOREIGN = """ждать 窗口 θηκε 있는데 ค่า 时候 кров ürün نظام 報告 ivät ホテル पानी рыб 认 amiento של ției 健康 обра 습니다 ность
-的问题 مرة ização 发展 ствен 그리고 ちょっと przed ografie _len .push ={ Ledger vant gle POS""".split()
+FOREIGN = """ждать 窗口 θηκε 있는데 ค่า 时候 кров ürün نظام 報告 ivät ホテル पानी рыб 认 amiento של ției 健康 обра
+습니다 ность 的问题 مرة ização 发展 ствен 그리고 ちょっと przed ografie _len .push ={ Ledger vant gle POS""".split()
 
 
 def salad(pool: list[str], seed: int = 0, length: int = 1200, glue: tuple[str, ...] = ("", " ")) -> str:

@@ -1,3 +1,5 @@
+# ruff: noqa: SIM905  (word lists read better as strings)
+
 import dataclasses
 import subprocess
 import sys

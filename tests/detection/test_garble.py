@@ -1,3 +1,5 @@
+# ruff: noqa: SIM905  (word lists read better as strings)
+
 import base64
 import json
 from random import Random
@@ -56,7 +58,8 @@ HEALTHY = {
     "kylmäainehöyryn niin kuumaksi, että se lämmittää patteriverkoston veden. Kovalla pakkasella hyötysuhde "
     "heikkenee, mutta nykyaikaiset ilmavesilämpöpumput toimivat silloinkin. Lattialämmitys sopii niille "
     "parhaiten, koska menoveden lämpötila saa pysyä matalana koko lämmityskauden ajan.",
-    "thai": "ปั๊มความร้อนไม่ได้สร้างความร้อนขึ้นเอง แต่ย้ายความร้อนจากอากาศภายนอกเข้ามาในบ้าน คอมเพรสเซอร์อัดไอของสารทำความเย็น"
+    "thai": "ปั๊มความร้อนไม่ได้สร้างความร้อนขึ้นเอง แต่ย้ายความร้อนจากอากาศภายนอกเข้ามาในบ้าน "
+    "คอมเพรสเซอร์อัดไอของสารทำความเย็น"
     "จนมีอุณหภูมิสูงกว่าห้อง จากนั้นไอจะควบแน่นและคายพลังงานให้กับน้ำในระบบ เมื่ออากาศหนาวจัดประสิทธิภาพจะลดลง "
     "แต่เครื่องรุ่นใหม่ยังทำงานได้ดี และประหยัดไฟมากกว่าเครื่องทำความร้อนทั่วไปหลายเท่า",
     "chinese with code": "先用`git status`确认工作区是否干净，再执行`git rebase -i HEAD~3`。如果出现conflict，打开文件手动合并，"
@@ -98,7 +101,7 @@ def test_gibberish_on_request_is_excused():
 
 def test_a_short_burst_is_held_and_then_released():
     detector = Detector()
-    assert detector.feed(PROSE[:350] + MIXED_SALAD[:162]) is None
-    assert detector.suspect_from <= 350
-    assert detector.feed(" " + PROSE[350:] + ANSWER) is None
+    assert detector.feed(PROSE[:412] + MIXED_SALAD[:100]) is None
+    assert detector.suspect_from <= 412
+    assert detector.feed(" " + PROSE[412:] + ANSWER) is None
     assert detector.suspect_from is None

@@ -10,6 +10,14 @@ from tests.detection.support import ANSWER, PROSE, WORDS, judge, released
 SENTENCE = "So the pump keeps the house warm all winter. "
 RECHECK = 'line 12 of the log: "pool exhausted after the retry", so the second worker must be the one at fault.\n'
 STALLS = ["Let me open the file. ", "Okay, doing it now. ", "Time to make the edit. ", "Here we go then. "]
+DOUBT = [
+    ("Hmm,", "Wait,", "Then again,"),
+    ("maybe", "perhaps"),
+    ("the valve is stuck open", "the valve is stuck"),
+    ("but no,", "although no,"),
+    ("the gauge shows that the pressure holds", "the pressure holds"),
+    ("so it is fine.", "so that cannot be it."),
+]
 CHORUS = """Carry me over the water tonight,
 Carry me home by the harbour light,
 All of the miles that I left behind
@@ -38,6 +46,8 @@ LOOPS = {
     "named counter": "".join(f"\nAttempt {n}: I will check the result once more." for n in range(1, 60)),
     "shuffled": "".join(Random(1).choices(STALLS, k=90)),
     "drifting signs": "".join(Random(1).choices([";\n\n", ":\n", ": ::\n\n"], k=400)),
+    "mixed white space": "".join(Random(1).choices(" \t\n", k=900)),
+    "paraphrase": "".join(" ".join(Random(n).choice(ways) for ways in DOUBT) + "\n" for n in range(60)),
     "growing name": "".join(f"\nvalue{'Again' * n} text" for n in range(30)),
 }
 
@@ -81,6 +91,11 @@ HEALTHY = {
     "log": "".join(f"12:00:{n:02} WARN connection refused by the host, attempt {n}\n" for n in range(60)),
     "form letter": "".join(f"Dear {word.title()},\n{PROSE}\n\n" for word in WORDS[:8]),
     "growing chain": "".join(f"So far: {' -> '.join(WORDS[:n])}.\n" for n in range(2, 60)),
+    "stack overflow": "\tat app.Node.depth(Node.java:14)\n\tat app.Tree.walk(Tree.java:9)\n" * 30,
+    "recurring decimal": "1/13 = 0." + "076923" * 150,
+    "verdicts": "".join(
+        f"The word {word} does not read the same from both of its ends, so skip it.\n" for word in WORDS
+    ),
     "empty tags": '<div class="snowflake"></div>\n' * 60,
     "zeros in base64": "data:image/bmp;base64,Qk02BAgAD9x1" + "A" * 2000 + "==",
     "chorus": CHORUS.join(VERSES) + CHORUS * 2,

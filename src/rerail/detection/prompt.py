@@ -44,7 +44,8 @@ _NONSENSE = re.compile(
     r"gibberish|(?:word|token) salad|keyboard.?(?:mash|smash)|zalgo|glossolalia|mojibake|unscrambl|stream.of.conscious"
     r"|(?:write|generate|produce|make|give|output|type)\b[^.\n]{0,60}(?:nonsense|garbled|glitch|corrupted text)"
     r"|random (?:\w+ ){0,2}(?:words|characters|symbols|letters|tokens|unicode|text)|(?:seed|pass|recovery) ?phrases?"
-    r"|(?:no|without(?: any)?|remove(?: all| the)?) (?:punctuation|spaces|stop.?words)|space.separated|separated by (?:a )?space"
+    r"|(?:no|without(?: any)?|remove(?: all| the)?) (?:punctuation|spaces|stop.?words)"
+    r"|space.separated|separated by (?:a )?space"
     r"|乱码|文字化け|不[加要带用]标点|бессмыслиц|без знаков препинания"
 )
 

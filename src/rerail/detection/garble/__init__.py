@@ -12,6 +12,7 @@ _KEPT = 4096
 # In the tuning half, healthy replies reached 5.4 (a list of unscrambled words) and other healthy text 5.7.
 _NEEDED = 9.8
 _SURE = 7.5  # no window counts for more, so it takes two blatant ones, or three
+_STILL_BAD = 3.0  # a burst that is already over is not worth a retry
 _WHEN_ENDED = 0.5  # the share that is enough for a text that ends while still suspect
 
 
@@ -32,7 +33,8 @@ class Garble:
         if is_mostly_judged or len(window) < WINDOW:
             return None
         if self.suspect_from is not None:
-            self._evidence += min(self._model.score(window) - 1, _SURE) * len(chunk) / WINDOW
+            score = self._model.score(window)
+            self._evidence += min(score - 1, _SURE) * len(chunk) / WINDOW
             if self._evidence <= 0:
                 self.suspect_from = None
         elif self._model.is_plainly_healthy(window):
@@ -40,7 +42,7 @@ class Garble:
         elif (score := self._model.score(window)) > 0 and not self._is_excused(window):
             self.suspect_from = max(0, self._end - len(chunk) - WINDOW * 2 // 3)
             self._evidence = min(score, _SURE)
-        return self._confirm(1)
+        return self._confirm(1) if score > _STILL_BAD else None
 
     def finish(self, *, truncated: bool) -> Finding | None:
         return self._confirm(_WHEN_ENDED)

@@ -53,7 +53,7 @@ _CLASSES = _classes(
 _CONTINUATION = bytes(range(0x80, 0xC0))
 _SCRIPTS = frozenset(b"GCWRIMJHK")
 _COUNTED = b"a A e d s n p b h q + y H J aA sA ns na pa pA".split()
-_GLUE = frozenset("the a an of to and in is are that for with it as on be or".split())
+_GLUE = frozenset("the a an of to and in is are that for with it as on be or".split())  # noqa: SIM905
 _PAUSE = re.compile(r"[.,;:!?]\s|[。、，]")
 _BROKEN = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f\ufffd]")
 
@@ -96,7 +96,7 @@ def chain(earlier: list[int], tokens: list[str]) -> list[int]:
 def skeleton(text: str) -> list[str]:
     """Overlapping pieces of the text with its words and numbers blanked, which leaves its punctuation."""
     bones = _RUNS.sub(r"\1\1", _DIGITS.sub("0", _LETTERS.sub("a", _mend(text)))).replace("a a", "a").replace("a a", "a")
-    return [bones[start : start + 5] for start in range(0, len(bones) - 4)]
+    return [bones[start : start + 5] for start in range(len(bones) - 4)]
 
 
 def measure(text: str, seen: Seen) -> list[float]:

@@ -1,6 +1,6 @@
 """Loops: text that has stopped saying anything new.
 
-Three rules look for one. Each says how much repetition it sees, and how much it would take to be sure.
+Four rules look for one. Each says how much repetition it sees, and how much it would take to be sure.
 The figures in their comments are from the tuning half of the corpus (docs/detection.md).
 """
 
@@ -8,6 +8,7 @@ from rerail.detection.finding import Finding
 from rerail.detection.loop.cycle import Cycle
 from rerail.detection.loop.rehash import Rehash
 from rerail.detection.loop.rut import Rut
+from rerail.detection.loop.stall import Stall
 from rerail.detection.loop.suspicion import Suspicion
 from rerail.detection.prompt import Prompt
 
@@ -22,6 +23,8 @@ _WHEN_HURRIED = 0.5
 def _echoes(text: str) -> bool:
     """Whether two of three recent phrases are on their third use. Until then only an exact cycle can be on."""
     middle, first = text[-56:-40], text[-96:-80]
+    if text[-64:].isspace():
+        return True
     if text.count(text[-16:]) > 2:
         return text.count(middle) > 2 or text.count(first) > 2
     # The last phrase may have a counter in it. Only a short period is urgent enough to allow for that.
@@ -32,7 +35,7 @@ class Loop:
     def __init__(self, prompt: Prompt, patience: float) -> None:
         self.suspect_from: int | None = None
         self._prompt, self._patience = prompt, patience
-        self._rules = (Cycle(prompt), Rehash(prompt), Rut(prompt))
+        self._rules = (Cycle(prompt), Rehash(prompt), Rut(prompt), Stall(prompt))
         self._text = ""
         self._end = 0
         self._suspicions: list[Suspicion] = []

@@ -4,7 +4,7 @@ import re
 
 from rerail.detection.escapes import unescape
 from rerail.detection.finding import excerpt
-from rerail.detection.loop.suspicion import FILLER, NUMBER, SUSPECT, Suspicion, count_words, is_prose
+from rerail.detection.loop.suspicion import FILLER, FRAME, NUMBER, SUSPECT, Suspicion, count_words, is_prose
 from rerail.detection.prompt import Prompt
 
 _RULE = re.compile(r"[-=_.*#~+|:/ \t·•…\u2013\u2014\u2500-\u259f\u2800]+")
@@ -81,6 +81,8 @@ def _patience_for(unit: str, before: str) -> tuple[int, bool]:
         return (256 if "\n" in unit else 512), False  # padding in tables ran to 260 spaces
     if unit.isascii() and unit.isalnum() and _ENCODED.search(before):
         return 4096, True  # zeros in base64
+    if FRAME.search(unit * 2):
+        return max(8192, 8 * size), True  # the trace of a stack overflow
 
     # A unit starts anywhere, even inside a tag or a word, so take the middle one of three.
     bare = FILLER.sub(lambda filler: " " * len(filler[0]), unit * 3)[size : 2 * size + 1]
@@ -93,11 +95,13 @@ def _patience_for(unit: str, before: str) -> tuple[int, bool]:
         # No healthy reply had three more copies of a sentence, or much over two of a long passage.
         return max(floor, min(3 * size, 2 * size + 300)), False
 
+    if unit.isdigit() and size > 1:
+        return max(2048, 8 * size), True  # a recurring decimal
     if unit.isdigit() or _RULE.fullmatch(unit):
         return max(640, 8 * size), False
     if numbers or has_filler or re.search(r"\w,", unit * 2):
         # Boards of 50 by 50 zeros ran to 5,400 characters; this lets 128 equal rows pass.
-        floor = 1024 if numbers - {"0", "00", "1", "255"} else 4096
+        floor = 1024 if numbers - {"0", "00", "1", "255"} else 3072
         return min(max(floor, 128 * size), 24_000), True
     if "\n" in unit or "]" in unit:
         return min(max(512, 100 * size), 16_000), size > 4  # the rows of a drawing

@@ -3,7 +3,7 @@
 import re
 
 from rerail.detection.finding import excerpt
-from rerail.detection.loop.suspicion import NUMBER, WORD, Suspicion, count_words, is_prose
+from rerail.detection.loop.suspicion import FRAME, NUMBER, WORD, Suspicion, count_words, is_prose
 from rerail.detection.prompt import Prompt
 
 _SENTENCE_END = re.compile(r"\n|。|！|？|।|؟|\.\s|!\s|\?\s|\\n")
@@ -22,7 +22,7 @@ class Rehash:
         self._prompt = prompt
         self._read = 0  # where in the reply the first sentence not yet read starts
         self._numbered = False  # the sentence to come follows a list number
-        self._said: dict[str, str] = {}  # each sentence without its numbers, and its latest wording
+        self._said: dict[str, str] = {}  # from each sentence, with and without its numbers, to its latest wording
         self._counts: dict[str, int] = {}  # the repeats since the last news
         self._evidence = 0.0
         self._credit = 0.0  # repeats earn it and new sentences spend it; an episode lasts while there is some
@@ -34,24 +34,25 @@ class Rehash:
         piece = text[-min(end - self._read, _CATCH_UP) :]
         *sentences, unfinished = _SENTENCE_END.split(piece)
         self._read = end - min(len(unfinished), 1024)
-        said = self._said
+        said, stop = self._said, 0
         for sentence in sentences:
+            stop = piece.find(sentence, stop) + len(sentence)
             if len(sentence) < 4:
                 self._numbered = sentence.isdigit()
                 continue
             key = NUMBER.sub("", sentence)
-            previous = said.get(key)
-            said[key] = sentence
+            previous = said.get(sentence) or said.get(key)
+            said[key] = said[sentence] = sentence
             if previous and (weight := self._weigh(sentence, previous)):
                 if not self._credit:
-                    self._onset = end - len(piece) + piece.find(sentence)
-                self._note_repeat(sentence, key, weight)
+                    self._onset = end - len(piece) + stop - len(sentence)
+                self._note_repeat(sentence, sentence if sentence == previous else key, weight)
             elif self._credit:
-                self._note_new(sentence, text)
+                self._note_new(sentence, text, len(text) - len(piece) + stop - len(sentence))
         if len(unfinished) > 512:
             self._end_episode()
-        if len(said) > 2048:
-            self._said = dict(list(said.items())[-1024:])
+        if len(said) > 4096:
+            self._said = dict(list(said.items())[-2048:])
         return self._suspicion() if self._culprit and self._credit >= 128 else None
 
     def _suspicion(self) -> Suspicion | None:
@@ -73,6 +74,8 @@ class Rehash:
 
     def _weigh(self, sentence: str, previous: str) -> float:
         """How much a repeat counts: nothing if its numbers make it new, little if it is a label or code."""
+        if FRAME.search(sentence):
+            return 0
         weight = 1.0
         if sentence != previous:
             now, then = NUMBER.findall(sentence), NUMBER.findall(previous)
@@ -91,11 +94,13 @@ class Rehash:
         if count > 1 and (weight > 0.1 or self._culprit):
             self._evidence += len(key) * weight * (0.5 if count == 2 else 1)
             self._culprit = sentence.strip()
+        elif count == 1:  # a recap moves on, even with the same short verdict after each point
+            self._evidence = max(0, self._evidence - len(key))
 
-    def _note_new(self, sentence: str, text: str) -> None:
+    def _note_new(self, sentence: str, text: str, start: int) -> None:
         news = 1.0
         if self._credit > len(sentence) / 2 and len(words := WORD.findall(sentence, 0, 400)) > 3:
-            before = text[: max(0, text.rfind(sentence))][-2048:]
+            before = text[max(0, start - 2048) : start]
             if all(number in before for number in NUMBER.findall(sentence)):
                 news = sum(word not in before for word in words) / len(words)
         # A poem stuck on one line with another last word is no form letter, so there it is not news.

@@ -1,10 +1,8 @@
 """Loops with no period and no sentences."""
 
-import zlib
-
 from rerail.detection.escapes import unescape
 from rerail.detection.finding import excerpt
-from rerail.detection.loop.suspicion import CODE, FILLER, NUMBER, WORD, Suspicion
+from rerail.detection.loop.suspicion import CODE, FILLER, NUMBER, WORD, Suspicion, packed_size
 from rerail.detection.prompt import Prompt
 
 _SPAN = 192
@@ -22,8 +20,7 @@ class Rut:
 
     def step(self, text: str, chunk: str, end: int) -> Suspicion | None:
         recent = text[-_SPAN:]
-        may_be = recent.count(recent[-4:]) > 3 or recent.count(recent[96:100]) > 3
-        if not (may_be and len(recent) == _SPAN and (weight := self._weigh(unescape(recent)))):
+        if len(recent) < _SPAN or not (weight := self._weigh(unescape(recent))):
             return None
         if self._evidence and end - self._end <= 2 * _SPAN:  # a stray token or two does not end a rut
             self._evidence += weight * min(len(chunk), _SPAN)
@@ -34,9 +31,11 @@ class Rut:
 
     def _weigh(self, recent: str) -> float:
         """How much this text counts, by how little variety it has and how seldom healthy text looks like it."""
+        if recent.isspace() and recent.strip(" "):  # spaces alone may be padding
+            return 1
         # Prose packs to about 130 bytes, a free choice among four words to 55, a stutter to under 44.
         if (weight := _weigh_form(recent)) and not self._prompt.repetitions:
-            packed = len(zlib.compress(recent.encode("utf-8", "replace"), 6, -9))
+            packed = packed_size(recent)
             if weight == 1 and (packed > 44 or not WORD.search(recent) or self._prompt.wants_refrain):
                 weight = 1 / 8  # it may be a list of moves
             return weight if packed <= 64 else 0
@@ -51,7 +50,9 @@ def _weigh_form(recent: str) -> float:
         return 0.75
     if NUMBER.search(recent) or CODE.search(recent) or FILLER.search(recent) or "[" in recent:
         return 0
+    is_lettered = len(set(recent)) > 1 and sum(map(str.isalpha, recent)) > 80
     if len(lines) == 1:
-        return 1 if len(set(recent)) > 1 and sum(map(str.isalpha, recent)) > 64 else 0
+        return float(is_lettered)
     # Lines that differ only by saying the same thing once more.
-    return 0.5 if WORD.search(recent) and len(set(lines)) == len(lines) else 0
+    written = [line for line in lines if line.strip()]
+    return 0.5 if is_lettered and len(set(written)) == len(written) else 0
