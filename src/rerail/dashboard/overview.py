@@ -11,7 +11,7 @@ from rerail.report import BUCKETS, Rate
 from rerail.store import Database, Totals, queries
 from rerail.store.records import CACHE, LOADS
 
-_FACETS = ("kind", "action", "context", "cache", "load", "model")
+_FACETS = ("kind", "action", "context", "cache", "load", "model", "replica")
 _ROWS = 6
 
 
@@ -43,21 +43,21 @@ class Overview:
     models: list[str]
 
 
-def overview(database: Database, selection: queries.Selection, step: int) -> Overview:
+def overview(database: Database, selection: queries.Selection) -> Overview:
+    step = selection.step
     rows = queries.traffic(database, selection, *_FACETS)
     by = {name: _grouped(rows, position) for position, name in enumerate(_FACETS)}
     whole = Group()
     for (kind, *_), totals in rows.items():
         whole.add(kind, totals)
-    steps = _grouped(queries.traffic(database, selection, "kind", "slot", step=step), 1)
+    steps = _grouped(queries.traffic(database, selection, "kind", "slot"), 1)
     starts = range(int(selection.since) // step * step, int(time.time()) + 1, step)
-    replicas = _grouped(queries.traffic(database, selection, "kind", "replica"), 1)
     rates = {
         "context length": _rates(by["context"], BUCKETS),
         "cache hit": _rates(by["cache"], CACHE),
         "requests at once": _rates(by["load"], LOADS),
         "model": _rates(by["model"], _most_failures(by["model"])),
-        "replica": _rates(replicas, _most_failures(replicas)),
+        "replica": _rates(by["replica"], _most_failures(by["replica"])),
     }
     models = (
         by["model"]

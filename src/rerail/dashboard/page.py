@@ -8,7 +8,7 @@ from rerail.dashboard.overview import overview
 from rerail.report import percent, printable
 from rerail.store import Database, StoredIncident, listing, queries
 
-RANGES = {"1h": 300, "24h": 1_800, "7d": 10_800, "30d": 43_200}  # and the seconds in each bar
+RANGES = {"1h": 300, "24h": 1_800, "7d": 10_800, "30d": 86_400}  # and the seconds in each bar
 _NEWEST = 25
 
 _templates = Environment(loader=PackageLoader("rerail.dashboard"), autoescape=True, undefined=StrictUndefined)
@@ -17,9 +17,9 @@ _templates.globals |= {"listing": listing, "ranges": RANGES}
 
 
 def overview_page(database: Database, span: str, model: str | None, **status: object) -> str:
-    selection = queries.Selection(queries.moment(span), model)
+    selection = queries.Selection(queries.moment(span), model, step=RANGES[span])
     return _templates.get_template("overview.html").render(
-        overview=overview(database, selection, RANGES[span]),
+        overview=overview(database, selection),
         incidents=queries.incidents(database, selection, _NEWEST),
         span=span,
         model=model,

@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Table, func, select
 
 from rerail.store import schema
 from rerail.store.database import Database
-from rerail.store.records import SLOT, StoredIncident, Totals
+from rerail.store.records import SLOT, WIDTHS, StoredIncident, Totals
 
 _UNITS = {"m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 
@@ -36,9 +36,14 @@ class Selection:
     model: str | None = None
     kind: str | None = None
     id: str | None = None  # or the start of one
+    step: int = SLOT  # seconds, to which traffic is rounded
 
     def conditions(self, table: Table) -> Iterator[ColumnElement[bool]]:
-        yield table.c.slot > self.since - SLOT if table is schema.traffic else table.c.time >= self.since
+        if table is schema.traffic:
+            width = max(width for width in WIDTHS if self.step % width == 0)
+            yield from (table.c.width == width, table.c.slot > self.since - width)
+        else:
+            yield table.c.time >= self.since
         if self.model is not None:
             yield table.c.model == self.model
         if self.kind is not None:
@@ -65,9 +70,9 @@ def _incident(row: dict[str, Any]) -> StoredIncident:
     return StoredIncident(**row, request=msgspec.json.decode(body) if body else None)
 
 
-def traffic(database: Database, selection: Selection, *facets: str, step: int = SLOT) -> dict[tuple[Any, ...], Totals]:
-    """Totals by some facets. `slot` is rounded down to a step."""
-    table = schema.traffic
+def traffic(database: Database, selection: Selection, *facets: str) -> dict[tuple[Any, ...], Totals]:
+    """Totals by some facets."""
+    table, step = schema.traffic, selection.step
     groups = [(table.c.slot // step * step).label("step") if name == "slot" else table.c[name] for name in facets]
     sums = (func.sum(table.c[name]) for name in Totals._fields)
     query = select(*groups, *sums).where(*selection.conditions(table)).group_by(*(group.name for group in groups))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 SLOT = 300  # seconds of traffic that are counted together
+WIDTHS = (SLOT, 10_800, 86_400)  # it is counted in slots of each width, so that a long range reads few rows
 CACHE = ("miss", "hit", "unknown")
 LOADS = ("1", "2–7", "8–31", "32+")
 

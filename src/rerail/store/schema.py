@@ -34,9 +34,11 @@ requests = Table(
 traffic = Table(
     "rerail_traffic",
     metadata,
+    Column("width", BigInteger, primary_key=True),
     Column("slot", BigInteger, primary_key=True),
     *(Column(name, Text, primary_key=True) for name in Facets._fields[1:]),
     *(Column(name, BigInteger) for name in Totals._fields),
+    sqlite_with_rowid=False,
 )
 
 salts = Table(

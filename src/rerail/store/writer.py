@@ -3,15 +3,17 @@
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import product
 
 import msgspec
 from sqlalchemy import Connection, Table, delete, select
 
 from rerail.store import schema
 from rerail.store.database import WAIT, Database, StoreError
-from rerail.store.records import Facets, StoredIncident, Totals
+from rerail.store.records import WIDTHS, Facets, StoredIncident, Totals
 
 EVERY = 0.5  # seconds
 MAX_INCIDENTS, MAX_REQUESTS, MAX_SALTS = 1_000_000, 1_000, 100_000  # kept, however young
@@ -34,6 +36,14 @@ class _Batch:
     def count(self, facets: Facets, totals: Totals) -> None:
         if facets in self.traffic or len(self.traffic) < MAX_WAITING:
             self.traffic[facets] = totals.plus(self.traffic.get(facets, Totals()))
+
+    def traffic_rows(self) -> list[Row]:
+        """In one order, so that two guards cannot each wait for a row of the other's."""
+        rows: defaultdict[tuple[int, Facets], Totals] = defaultdict(Totals)
+        for width, (facets, totals) in product(WIDTHS, self.traffic.items()):
+            key = width, facets._replace(slot=facets.slot // width * width)
+            rows[key] = rows[key].plus(totals)
+        return [{"width": w, **facets._asdict(), **totals._asdict()} for (w, facets), totals in sorted(rows.items())]
 
 
 class StoreWriter:
@@ -123,12 +133,10 @@ class StoreWriter:
         insert, traffic, salts = self._database.insert, schema.traffic, schema.salts
         counts, salt = insert(traffic), insert(salts)
         sums = {name: traffic.c[name] + counts.excluded[name] for name in Totals._fields}
-        # In one order, so that two guards cannot each wait for a row of the other's.
-        counted = [facets._asdict() | totals._asdict() for facets, totals in sorted(batch.traffic.items())]
         statements = (
             (insert(schema.incidents).on_conflict_do_nothing(), batch.incidents),
             (insert(schema.requests).on_conflict_do_nothing(), batch.requests),
-            (counts.on_conflict_do_update(index_elements=Facets._fields, set_=sums), counted),
+            (counts.on_conflict_do_update(index_elements=traffic.primary_key, set_=sums), batch.traffic_rows()),
             (salt.on_conflict_do_update(index_elements=["conversation"], set_=dict(salt.excluded)), batch.salts),
         )
         with self._database.transaction() as connection:
@@ -147,7 +155,7 @@ class StoreWriter:
 
     def _prune(self, connection: Connection) -> None:
         expired = time.time() - self._retention
-        connection.execute(delete(schema.traffic).where(schema.traffic.c.slot < expired))
+        connection.execute(delete(schema.traffic).where(schema.traffic.c.slot + schema.traffic.c.width < expired))
         limits: dict[Table, int] = {
             schema.incidents: MAX_INCIDENTS,
             schema.requests: MAX_REQUESTS,

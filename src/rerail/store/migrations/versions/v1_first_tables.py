@@ -25,9 +25,11 @@ def upgrade() -> None:
     totals = "replies saved_tokens discarded_tokens drafted accepted"
     op.create_table(
         "rerail_traffic",
+        Column("width", BigInteger, primary_key=True),
         Column("slot", BigInteger, primary_key=True),
         *(Column(name, Text, primary_key=True) for name in facets.split()),
         *(Column(name, BigInteger) for name in totals.split()),
+        sqlite_with_rowid=False,
     )
     for table, key, value in (("rerail_requests", "id", "body"), ("rerail_salts", "conversation", "salt")):
         op.create_table(
