@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 HOME = Path(os.environ.get("RERAIL_TESTBED", Path.home() / ".cache/rerail-testbed"))
@@ -20,6 +21,17 @@ def program(package, name):
             raise SystemExit(f"Installing {package} needs micromamba on PATH.")
         create = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge"]
         subprocess.run([*create, "-p", HOME / package, PACKAGES[package]], check=True)
+    return path
+
+
+def promtool():
+    """From Debian's package, unpacked, since installing that would start a server."""
+    path = HOME / "prometheus/usr/bin/promtool"
+    if not path.exists():
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run(["apt-get", "download", "-qq", "prometheus"], cwd=folder, check=True)
+            HOME.mkdir(parents=True, exist_ok=True)
+            subprocess.run(["dpkg", "-x", *Path(folder).glob("*.deb"), HOME / "prometheus"], check=True)
     return path
 
 
@@ -46,7 +58,3 @@ def _make(variant, path):
     else:
         quantize = program("llama.cpp", "llama-quantize")
         subprocess.run([quantize, model("F16"), path, variant], check=True, capture_output=True)
-
-
-if __name__ == "__main__":
-    print(program("llama.cpp", "llama-server"), program("ollama", "ollama"), model(), sep="\n")

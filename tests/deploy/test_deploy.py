@@ -6,13 +6,14 @@ import pytest
 
 from rerail.proxy.settings import Settings
 from rerail.service.metrics import Metrics
+from testbed.install import promtool
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
 
 @pytest.mark.real
 def test_the_alerts_fire_when_they_should():
-    command = ["promtool", "test", "rules", Path(__file__).with_name("alerts_test.yaml")]
+    command = [promtool(), "test", "rules", Path(__file__).with_name("alerts_test.yaml")]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 

@@ -57,6 +57,7 @@ async def test_a_retry_gets_what_is_left_of_the_token_limit(guarded):
 @pytest.mark.parametrize(("engine", "tools"), [("unheard-of", None), ("colibri", WEATHER)])
 async def test_an_engine_that_cannot_continue_is_not_spliced_onto_sent_text(guarded, engine, tools):
     setup = await guarded(LOOPS, Reply(ANSWER), posing_as=engine)
+    setup.upstream.pages["/health"] = {"continue_assistant": True}
     streamed = await say("chat", setup.url, tools=tools)
     assert (streamed.reason, len(setup.seen)) == ("length", 1)
 
@@ -70,6 +71,7 @@ async def test_with_nothing_sent_any_engine_starts_afresh(guarded, options):
 
 async def test_colibri_is_sent_no_penalty(guarded):
     setup = await guarded(LOOPS, Reply(REST), posing_as="colibri")
+    setup.upstream.pages["/health"] = {"continue_assistant": True}
     got = await say("chat", setup.url)
     assert got.content.endswith(REST) and not any("penalty" in field for field in setup.seen[1].body)
 
@@ -83,6 +85,12 @@ async def test_an_engine_that_starts_over_is_found_out(guarded, restart):
     got = await say("chat", setup.url)
     assert (got.reason, got.reasoning) == ("length", "")
     assert (GOOD + LOOP).startswith(got.content) and len(got.content) >= len(GOOD)
+
+
+async def test_a_rung_whose_retry_was_dropped_is_not_climbed_again(guarded):
+    setup = await guarded(Reply(reasoning=THOUGHT + TWO_LINES * 200), posing_as="sglang")
+    retries = (await say("chat", setup.url)).note["retries"]
+    assert sum(retry.startswith("reasoning closed") for retry in retries) == 1
 
 
 async def test_an_echo_of_the_prefill_is_taken_out(guarded):
@@ -157,6 +165,12 @@ async def test_a_request_that_cannot_be_translated_is_stopped(guarded):
     setup = await guarded(LOOPS)
     got = await say("responses", setup.url, extra={"previous_response_id": "resp_1"})
     assert (got.reason, len(setup.seen)) == ("length", 1)
+
+
+@pytest.mark.parametrize("api", ["messages", "responses"])
+async def test_a_retry_that_the_engine_aborts_does_not_look_complete(guarded, api):
+    setup = await guarded(LOOPS, Reply(REST, reason="abort"))
+    assert (await say(api, setup.url)).reason == "length"
 
 
 async def test_retries_have_a_cap_on_tokens(guarded, monkeypatch):

@@ -1,4 +1,5 @@
 import asyncio
+import re
 import sys
 
 from rerail.proxy.budget import RetryBudget
@@ -18,7 +19,7 @@ async def has_status(guard, status):
 
 
 async def test_a_server_that_stays_broken_is_not_ready_until_it_recovers(served, tmp_path):
-    replies, runs = [Reply("!" * 3000)], tmp_path / "runs"
+    replies, runs = [Reply("!" * 3000, split=lambda text: re.findall(".{100}", text))], tmp_path / "runs"
     command = f'"{sys.executable}" -c "import sys; open(sys.argv[1], \'a\').write(\'x\')" "{runs}"'
     guard = await served(lambda request: replies[-1], mode="stop", on_sick=command)
     for _ in range(5):
@@ -57,7 +58,7 @@ def test_retries_stay_within_their_share(monkeypatch):
     monkeypatch.setattr("rerail.proxy.budget.monotonic", lambda: 0)
     budget, retries = RetryBudget(0.25), 0
     for _ in range(30_000):
-        budget.earn()
+        budget.earn(1)
         retries += budget.spend() + budget.spend()
     assert 0.25 <= retries / (retries + 30_000) < 0.252
 

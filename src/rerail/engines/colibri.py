@@ -17,6 +17,6 @@ class Colibri(Engine):
     async def continued(self, client: Client, chat: Json, keep: Prefix) -> Json | None:
         if chat.get("tools") or not keep.content or keep.content[-1].isspace():
             return None
-        if not (await client.ask("/health")).json.get("continue_assistant", True):
+        if not (await client.ask("/health")).json.get("continue_assistant"):  # older builds start over
             return None
         return with_prefill(chat, keep.content, reasoning_content=keep.reasoning)

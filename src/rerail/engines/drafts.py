@@ -7,7 +7,7 @@ _WINDOW = 64  # drafted tokens that make a recent rate
 _BASELINE_MEMORY = 50_000  # drafted tokens
 _BASELINE_NEEDS = 256
 _LOOPING, _USABLE_BASELINE = 0.97, 0.92
-_SERIES = re.compile(r"^\w+:(spec_\w+)(?:\{.*\})? ([-+.\deE]+)", re.MULTILINE)
+_SERIES = re.compile(r"^\w+:(spec_\w+)(?:\{.*\})? (\d[-+.\deE]*)", re.MULTILINE)
 
 
 class Window:

@@ -41,9 +41,12 @@ class Upstream:
         return self.known or Identity(self._chosen or ENGINES["generic"])
 
     async def is_up(self, client: Client) -> bool:
-        """A server that wants a key is up. One that is known and busy is not disturbed."""
+        """One that wants a key is up, and one that is loading is not."""
+        if (await client.ask("/v1/models")).status in (0, 502, 503):
+            self.forget()
+            return False
         await self.identity(client)
-        return self.known is not None or (await client.ask("/v1/models")).status in (401, 403, 429)
+        return True
 
     def forget(self) -> None:
         """The server went away, and another may come in its place."""

@@ -91,7 +91,7 @@ class Guard:
         if self.retry and self._seam:  # nothing came of this retry
             if self._seam.started_over:
                 change = f"{self.retry.change} (dropped: the engine started over)"
-                self._retries.append(replace(self._last_retry, change=change))
+                self._count_retry(replace(self._last_retry, change=change))
             return self._next(now)
         if self.retry:
             self._count_retry(self.retry)
@@ -188,7 +188,7 @@ class Guard:
         best, first = self._best, self._first.failures[0]
         if not (best.failures[0].harmless and first.harmless):
             best.stop(reason="" if first.kind == "runaway" or self._action == "healed" else "length")
-        elif best is self._first and not self._delivery.rewritten:
+        else:
             self._action = "observed"
         return self._end(best)
 
@@ -235,7 +235,7 @@ class Guard:
         incident = incidents[0]
         return given(
             kind=incident.failure.kind,
-            action=incident.action,
+            action="cleaned" if incident.action == "observed" else incident.action,
             retries=incident.retries,
             discarded_tokens=incident.discarded_tokens,
             estimated=self._tally.estimated or None,

@@ -48,7 +48,7 @@ class Proxy:
         self._budget = RetryBudget(settings.retry_share, settings.workers)
         self._fallback: Fallback | None = None
         self._reporting: set[asyncio.Task[None]] = set()
-        self.app = web.Application(client_max_size=MAX_BODY)
+        self.app = web.Application()
         self.app.cleanup_ctx.append(self._connected)
         self.app.router.add_route("*", "/{path:(?!rerail(/|$)).*}", self._handle)
 
@@ -80,13 +80,11 @@ class Proxy:
         if mode and mode not in get_args(Mode):
             return _error(request, Fail(f"{headers.MODE} must be one of {', '.join(get_args(Mode))}.", 400))
         try:
-            if (request.content_length or 0) > MAX_BODY:
-                raise web.HTTPRequestEntityTooLarge(MAX_BODY, request.content_length or 0)
-            raw = await request.read()
-        except web.HTTPRequestEntityTooLarge:
-            return _error(request, Fail(f"The request is larger than {MAX_BODY >> 20} MB. Send less.", 413))
+            raw = await _read(request)
         except web.RequestPayloadError:
             return _error(request, Fail("The body does not match its Content-Encoding or length.", 400))
+        if raw is None:
+            return _error(request, Fail(f"The request is larger than {MAX_BODY >> 20} MB. Send less.", 413))
         try:
             prepared = await self._prepare(request, raw, cast(Mode, mode) or None)
         except MISSHAPEN:
@@ -131,8 +129,8 @@ class Proxy:
 
     async def _guard(self, request: web.Request, ask: Ask, policy: Policy, route: Route) -> web.StreamResponse:
         exchange = Exchange(request, ask, policy, route, self._budget, self.settings.timeout)
-        self._budget.earn()
         self.in_flight += 1
+        self._budget.earn(self.in_flight)
         concurrent = self._total_in_flight(self.in_flight)
         try:
             return await exchange.run()
@@ -156,6 +154,20 @@ class Proxy:
             self._report(outcome)
         except Exception:
             log.exception("A reply could not be recorded.")
+
+
+async def _read(request: web.Request) -> bytes | None:
+    """None past the limit. `request.read` would unpack a compressed body in steps that hold up every stream."""
+    if (request.content_length or 0) > MAX_BODY:
+        return None
+    chunks = []
+    async for chunk in request.content.iter_any():
+        chunks.append(chunk)
+        if request.content.total_bytes > MAX_BODY:
+            request.content.set_exception(web.RequestPayloadError())  # or aiohttp would unpack the rest
+            return None
+        await asyncio.sleep(0)
+    return b"".join(chunks)
 
 
 def _with_sampling(path: str, body: Json, table: ModelSettings) -> Json:

@@ -16,9 +16,10 @@ class RetryBudget:
         self._left = self._most = max(1, _RESERVE / workers) if share else 0
         self._when = monotonic()
 
-    def earn(self) -> None:
-        now = monotonic()
-        self._left = min(self._most, self._left + self._earned + (now - self._when) * self._trickle)
+    def earn(self, in_flight: int) -> None:
+        """What the requests under way have earned stays theirs, however many they are."""
+        now, most = monotonic(), self._most + in_flight * self._earned
+        self._left = min(most, self._left + self._earned + (now - self._when) * self._trickle)
         self._when = now
 
     def spend(self) -> bool:

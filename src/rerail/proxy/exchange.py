@@ -30,6 +30,7 @@ from rerail.wire.openai import ChunkReader
 TICK = 0.2  # seconds
 MAX_WHOLE_REPLY = 256 * 2**20  # bytes of the upstream's stream, all of which wait in memory
 _LARGE_CHUNK = 16_384
+_ABOUT_STREAMING = re.compile(rb"\bstream")
 _OPENING = 1_024
 _REPLY_ID = re.compile(rb'"id": ?"([\w.:-]+)"')
 
@@ -95,7 +96,7 @@ class Exchange:
                     await self._pump(outgoing, reply)
                 elif reply.status < 400:
                     return await relay(self._request, reply, same_body=False)
-                elif b"stream" not in await reply.read() or outgoing == plain:
+                elif not _ABOUT_STREAMING.search(await reply.read()) or outgoing == plain:
                     return web.Response(status=reply.status, body=await reply.read(), headers=self._downstream.headers)
                 else:
                     outgoing = plain  # it may be our additions that were refused

@@ -5,6 +5,8 @@ import logging
 from datetime import UTC, datetime
 
 import msgspec
+from aiohttp.http import HttpProcessingError
+from aiohttp.web import RequestPayloadError
 
 from rerail.report import counted, printable
 from rerail.store import StoredIncident, listing
@@ -19,6 +21,12 @@ def configure_logs(form: str) -> None:
     )
     logging.basicConfig(handlers=[handler])
     log.setLevel(logging.INFO)
+    logging.getLogger("aiohttp.server").addFilter(_is_ours_to_mend)
+
+
+def _is_ours_to_mend(record: logging.LogRecord) -> bool:
+    """A broken request has had its answer, and its traceback could quote a header with a key."""
+    return not (record.exc_info and isinstance(record.exc_info[1], RequestPayloadError | HttpProcessingError))
 
 
 class JsonLines(logging.Formatter):

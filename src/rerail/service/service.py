@@ -35,6 +35,7 @@ class Service:
 
     async def _running(self, app: web.Application) -> AsyncIterator[None]:
         settings, upstream, loop = self.settings, self.proxy.upstream, asyncio.get_running_loop()
+        log.addHandler(self.metrics)
         self.store = StoreWriter(
             self.database,
             settings.retention,
@@ -44,7 +45,6 @@ class Service:
         upstream.salts.on_new = self.store.share_salt
         self._recorder = Recorder(settings, self.store, self.metrics)
         self._sickness = Sickness(self.shared, settings.on_sick, self.proxy.own_client)
-        log.addHandler(self.metrics)
         tasks = [asyncio.create_task(self._sickness.watch()), asyncio.create_task(self._keep_gauges())]
         yield
         for task in tasks:

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from time import monotonic
 
 from rerail.engines.client import Client
+from rerail.engines.identify import identify
 from rerail.guard import Observer, Policy
 from rerail.proxy.outcome import Outcome
 from rerail.service.shared import Shared
@@ -31,7 +32,7 @@ class Sickness:
         self._news = asyncio.Event()
 
     def note(self, outcome: Outcome) -> None:
-        # A reply that was asked to be odd says nothing of the server.
+        # Raw prompts may be meant for a base model, which would fail the canaries.
         if outcome.ask.raw or not any(incident.failure.kind in _SIGNS for incident in outcome.incidents):
             return
         self._failed.pop(outcome.route.conversation, None)
@@ -65,6 +66,8 @@ class Sickness:
 
     async def _examine(self) -> bool | None:
         """Sick only if every canary fails, and None if the server does not answer them."""
+        if not self._model and (identity := await identify(self._client)):  # another worker found it sick
+            self._model = next(iter(identity.models), "")
         for question in CANARIES:
             if not (fails := await self._fails(question)):
                 return fails

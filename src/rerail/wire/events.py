@@ -36,6 +36,11 @@ class End(Struct, frozen=True):
     choice: int = 0
     stop_sequence: str | None = None
 
+    @property
+    def cut_short(self) -> bool:
+        """Also by an engine's own `abort` or `repetition`, which other APIs have no word for."""
+        return self.reason not in ("stop", "tool_calls", "function_call", "eos_token", "stop_sequence", "load")
+
 
 class Usage(Struct, frozen=True, gc=False):
     """Running totals of tokens. None means that this event does not say."""

@@ -6,7 +6,6 @@ from rerail.wire.codec import Writer, merge, new_id
 from rerail.wire.events import Call, Fail, Finish, Frame, Json, Text
 from rerail.wire.framing import named_sse, objects
 
-_REASONS = {"length": "max_tokens", "tool_calls": "tool_use"}
 _ERRORS = {400: "invalid_request_error", 413: "request_too_large", 504: "timeout_error"}
 # Channel: the type of its block, and the type and field of its deltas.
 _BLOCKS = {
@@ -74,7 +73,7 @@ class MessagesWriter(Writer):
     def finish(self, finish: Finish) -> bytes:
         end, usage = self.ends[-1], finish.usage
         stop = "tool_use" if "tool_use" in self._blocks else "stop_sequence" if end.stop_sequence else "end_turn"
-        delta = {"stop_reason": _REASONS.get(end.reason, stop), "stop_sequence": end.stop_sequence}
+        delta = {"stop_reason": "max_tokens" if end.cut_short else stop, "stop_sequence": end.stop_sequence}
         cached = usage.cached or 0
         counts = {
             "input_tokens": (usage.prompt or 0) - cached,

@@ -55,7 +55,7 @@ class OllamaWriter(Writer):
         nanoseconds = int((datetime.now(UTC) - self._began).total_seconds() * 1e9)
         return (self._line(calls=calls) if calls else b"") + self._line(
             done=True,
-            done_reason="length" if self.ends[-1].reason == "length" else "stop",
+            done_reason="length" if self.ends[-1].cut_short else "stop",
             total_duration=nanoseconds,
             prompt_eval_count=finish.usage.prompt,
             eval_count=finish.usage.completion,

@@ -101,7 +101,7 @@ class ResponsesWriter(Writer):
         return named_sse({"type": "keepalive"})  # Codex's idle timer ignores comments
 
     def finish(self, finish: Finish) -> bytes:
-        cut = self.ends[-1].reason == "length"
+        cut = self.ends[-1].cut_short
         status = "incomplete" if cut else "completed"
         closing = self._write(self._close_items(status))
         details = {"reason": "max_output_tokens"} if cut else None
