@@ -8,9 +8,6 @@
 import argparse
 import asyncio
 import json
-import lzma
-import multiprocessing
-import random
 import statistics
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -18,14 +15,15 @@ from pathlib import Path
 
 import aiohttp
 import psutil
-from aiohttp import web
 
+from benchmarks.traffic import paced_upstream, real_texts, request_for
 from rerail.proxy.server import run
-from testbed.dialects import STREAMS, Reply
+from testbed.dialects import STREAMS
 from testbed.servers import free_port, rerail, running
 
 STREAMS_AT_ONCE, EVENTS, INTERVAL = 64, 500, 0.02
 CHAT = "/v1/chat/completions"
+OFFLINE_LITELLM = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True"}
 NGINX = """
 daemon off; master_process off; pid {home}/pid; error_log stderr;
 events {{}}
@@ -39,38 +37,6 @@ http {{
 """
 
 
-def real_texts(corpus):
-    with lzma.open(corpus / "ordinary.jsonl.xz", "rt", encoding="utf-8") as lines:
-        texts = [
-            row["text"] for row in map(json.loads, lines) if len(row["text"]) > 3000 and row["channel"] == "content"
-        ]
-    return ["".join(Reply().deltas(text)[:EVENTS]) for text in random.Random(0).sample(texts, STREAMS_AT_ONCE)]
-
-
-def serve_upstream(port, texts):
-    async def answer(request):
-        body, loop = await request.json(), asyncio.get_running_loop()
-        native = request.path.startswith("/api/")
-        response = web.StreamResponse(
-            headers={"Content-Type": "application/x-ndjson" if native else "text/event-stream"}
-        )
-        await response.prepare(request)
-        number = int(request.headers["Text"])
-        due = loop.time() + INTERVAL * number / STREAMS_AT_ONCE
-        for event in STREAMS[request.path]([Reply(texts[number])], body):
-            due += INTERVAL
-            await asyncio.sleep(due - loop.time())
-            await response.write(event)
-        return response
-
-    async def models(request):
-        return web.json_response({"data": []})
-
-    app = web.Application()
-    app.add_routes([web.post("/{path:.*}", answer), web.get("/v1/models", models)])
-    run(web._run_app(app, host="127.0.0.1", port=port, print=None, access_log=None))
-
-
 @contextmanager
 def nginx(upstream):
     port = free_port()
@@ -81,20 +47,30 @@ def nginx(upstream):
             yield f"http://127.0.0.1:{port}", process
 
 
+@contextmanager
+def litellm(program, upstream):
+    port = free_port()
+    with tempfile.TemporaryDirectory() as home:
+        model = {"model": "openai/m", "api_base": f"{upstream}/v1", "api_key": "none"}
+        config = Path(home, "config.yaml")
+        config.write_text(json.dumps({"model_list": [{"model_name": "m", "litellm_params": model}]}))
+        command = [program, "--config", config, "--host", "127.0.0.1", "--port", str(port), "--telemetry", "False"]
+        with running(command, f"http://127.0.0.1:{port}/health/liveliness", OFFLINE_LITELLM) as process:
+            yield f"http://127.0.0.1:{port}", process
+
+
 async def cost(url, process, path):
     """Microseconds of CPU, user and system, an event."""
-    asked = {"prompt": "Go on."} if path in ("/v1/completions", "/api/generate") else {}
-    asked = asked or {"input" if path == "/v1/responses" else "messages": [{"role": "user", "content": "Go on."}]}
 
     async def one(http, number):
-        body = {"model": "m", "stream": True, **asked}
-        async with http.post(url + path, json=body, headers={"Text": str(number)}) as reply:
+        async with http.post(url + path, json=request_for(path, number)) as reply:
             stream = await reply.read()
+        assert reply.status == 200
         assert b'"rerail"' not in stream, "the guard changed a healthy reply"
         return stream.count(b"\n" if path.startswith("/api/") else b"\n\n")
 
     before = sum(psutil.Process(process.pid).cpu_times()[:2])
-    async with aiohttp.ClientSession() as http:
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as http:
         events = sum(await asyncio.gather(*(one(http, number) for number in range(STREAMS_AT_ONCE))))
     return (sum(psutil.Process(process.pid).cpu_times()[:2]) - before) / events * 1e6
 
@@ -104,16 +80,19 @@ def main():
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chat-only", action="store_true")
+    parser.add_argument("--litellm", help="the path of a litellm program, to measure too")
     args = parser.parse_args()
-    port = free_port()
-    upstream = f"http://127.0.0.1:{port}"
-    multiprocessing.Process(target=serve_upstream, args=(port, real_texts(args.corpus)), daemon=True).start()
+    texts = real_texts(args.corpus, STREAMS_AT_ONCE, EVENTS)
     with ExitStack() as stack:
+        upstream = stack.enter_context(paced_upstream(texts, INTERVAL))
         arms = {"nginx": (*stack.enter_context(nginx(upstream)), CHAT)}
         generic = stack.enter_context(rerail(upstream))
         arms |= {path: (*generic, path) for path in ([CHAT] if args.chat_only else STREAMS)}
         for engine in ("vllm", "llamacpp"):  # for these, running figures are read and taken out of every event
             arms[f"{CHAT} as {engine}"] = (*stack.enter_context(rerail(upstream, "--engine", engine)), CHAT)
+        arms[f"{CHAT}, observed"] = (*stack.enter_context(rerail(upstream, "--mode", "observe")), CHAT)
+        if args.litellm:
+            arms["LiteLLM"] = (*stack.enter_context(litellm(args.litellm, upstream)), CHAT)
         rounds = [{name: run(cost(*arm)) for name, arm in arms.items()} for _ in range(args.rounds)]
     print(f"{'median of ' + str(args.rounds):36}  µs/event  × nginx  × chat")
     for name in arms:

@@ -5,7 +5,6 @@ python -m benchmarks.proxy_latency CORPUS_FOLDER
 
 import asyncio
 import json
-import multiprocessing
 import statistics
 import sys
 import time
@@ -15,17 +14,17 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
-from benchmarks.proxy_cpu import real_texts
+from benchmarks.traffic import in_a_process, real_texts
 from rerail.proxy.server import run
 from testbed.dialects import STREAMS, Reply
-from testbed.servers import free_port, rerail
+from testbed.servers import rerail
 
 ROUNDS = 40
 REPLY = Reply("Opening words of a short reply, which is spoken at an even pace and soon comes to its end.")
 TOOL = {"name": "read", "description": "Reads a file.", "parameters": {"type": "object"}}
 
 
-def serve_upstream(port):
+def upstream():
     async def answer(request):
         await request.read()  # not parsed, so that the upstream's own time hides nothing
         native = request.path.startswith("/api/")
@@ -41,7 +40,7 @@ def serve_upstream(port):
 
     app = web.Application(client_max_size=2**27)
     app.router.add_post("/{path:.*}", answer)
-    run(web._run_app(app, host="127.0.0.1", port=port, print=None, access_log=None))
+    return app
 
 
 def turn(path, number, said, result):
@@ -96,7 +95,5 @@ async def compare(direct, guard, texts):
 
 
 if __name__ == "__main__":
-    port = free_port()
-    multiprocessing.Process(target=serve_upstream, args=(port,), daemon=True).start()
-    with rerail(f"http://127.0.0.1:{port}", "--engine", "vllm") as (guard, _):
-        run(compare(f"http://127.0.0.1:{port}", guard, real_texts(Path(sys.argv[1]))))
+    with in_a_process(upstream()) as direct, rerail(direct, "--engine", "vllm") as (guard, _):
+        run(compare(direct, guard, real_texts(Path(sys.argv[1]), 64, 500)))

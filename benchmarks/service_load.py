@@ -1,0 +1,124 @@
+"""One worker under load: many streams at once, many requests in a row, and a full dashboard.
+
+python -m benchmarks.service_load CORPUS_FOLDER [streams] [requests] [dashboard]
+"""
+
+import asyncio
+import random
+import statistics
+import sys
+import tempfile
+import time
+import urllib.request
+from collections import Counter
+from pathlib import Path
+from unittest.mock import patch
+
+import aiohttp
+import psutil
+
+from benchmarks.traffic import paced_upstream, real_texts, request_for
+from rerail.dashboard import RANGES
+from rerail.proxy.server import run
+from rerail.report import BUCKETS
+from rerail.store import Database, StoreWriter, Totals, writer
+from rerail.store.records import CACHE, LOADS
+from testbed.incidents import facets, incident
+from testbed.servers import rerail
+
+CHAT = "/v1/chat/completions"
+
+
+def megabytes(process):
+    return psutil.Process(process.pid).memory_info().rss / 2**20
+
+
+def session():
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout())
+
+
+async def ending(http, url, number):
+    async with http.post(url + CHAT, json=request_for(CHAT, number)) as reply:
+        stream = await reply.read()
+    proper = stream.endswith(b"data: [DONE]\n\n") and b'"finish_reason":"stop"' in stream
+    return ("healed" if b'"action":"healed"' in stream else "healthy") if proper else "improper"
+
+
+def streams(corpus):
+    """1,000 at once, an event every 200 ms each, one in ten looping."""
+
+    async def load(url, process):
+        async with session() as http:
+            replies, idle, peak = asyncio.gather(*(ending(http, url, n) for n in range(1000))), megabytes(process), 0
+            while not replies.done():
+                peak = max(peak, megabytes(process))
+                await asyncio.wait([replies], timeout=0.2)
+        print(f"1,000 streams: {dict(Counter(replies.result()))}; peak {peak:.0f} MB, idle {idle:.0f} MB")
+
+    with (
+        paced_upstream(real_texts(corpus, 64, 300), 0.2, looping_every=10) as upstream,
+        rerail(upstream, "--engine", "vllm") as guard,
+    ):
+        run(load(*guard))
+
+
+def requests(corpus):
+    """100,000 short replies, 32 at a time, one in a hundred looping."""
+
+    async def load(url, process):
+        numbers, endings, sizes = iter(range(1, 100_001)), Counter(), {}
+
+        async def client():
+            for number in numbers:
+                endings[await ending(http, url, number)] += 1
+                if number % 10_000 == 0:
+                    sizes[number] = round(megabytes(process))
+
+        async with session() as http:
+            await asyncio.gather(*(client() for _ in range(32)))
+        print(f"100,000 requests: {dict(endings)}; MB after each 10,000: {list(sizes.values())}")
+
+    with (
+        paced_upstream(real_texts(corpus, 64, 8), 0, looping_every=100) as upstream,
+        rerail(upstream, "--engine", "vllm") as guard,
+    ):
+        run(load(*guard))
+
+
+def fill(location, count):
+    """Incidents over 29 days, each with healthy traffic of the same facets beside it."""
+    rng = random.Random(0)
+    with patch.object(writer, "MAX_WAITING", 2 * count):
+        store = StoreWriter(Database(location), 30)
+        for _ in range(count):
+            days, kind = rng.uniform(0, 29), rng.choice(["loop", "garble", "runaway"])
+            values = {"context": BUCKETS, "cache": CACHE, "load": LOADS, "model": "ab", "replica": "xyz"}
+            alike = facets(days, **{name: rng.choice(options) for name, options in values.items()})
+            store.add(incident(days, kind=kind, model=alike.model))
+            store.count(alike, Totals(100))
+            store.count(alike._replace(kind=kind, action="healed"), Totals(1, 900, 100))
+        while store.waiting:
+            time.sleep(0.1)
+        store.close()
+
+
+def dashboard(corpus):
+    def seconds(url):
+        start = time.perf_counter()
+        with urllib.request.urlopen(url) as page:
+            assert b"Newest incidents" in page.read()
+        return time.perf_counter() - start
+
+    with tempfile.TemporaryDirectory() as home, paced_upstream([""], 0) as upstream:
+        fill(f"{home}/db", 100_000)
+        with rerail(upstream, "--db", f"{home}/db") as (url, _):
+            times = {
+                span: statistics.median(seconds(f"{url}/rerail/?range={span}") for _ in range(5)) for span in RANGES
+            }
+    print("dashboard on 100,000 incidents, seconds:", {span: round(value, 2) for span, value in times.items()})
+
+
+if __name__ == "__main__":
+    for part in (streams, requests, dashboard):
+        if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
+            part(Path(sys.argv[1]))
