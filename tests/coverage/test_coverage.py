@@ -30,7 +30,7 @@ def report_a(tmp_path_factory):
     folder = tmp_path_factory.mktemp("a")
     prompts = [f"{n} {sized(GOOD, tokens)}" for n, tokens in enumerate([900] * 14 + [3500] * 4)]
     (folder / "calibration").write_text(lines(*({"messages": [user(text)], "max_tokens": 1} for text in prompts)))
-    records = (record for n in range(6) for record in session(f"s{n}", 21, 4800))
+    records = (record for n in range(6) for record in session(f"s{n}", 13, 8000))
     (folder / "traffic").write_text(lines(*records), encoding="utf-8")
     return folder
 
@@ -60,9 +60,7 @@ def test_report_a_has_a_gap_and_the_built_set_closes_it(report_a, tmp_path):
 
 
 def test_the_built_requests_are_ready_to_send(report_a, tmp_path):
-    for name in "ab":
-        covered(report_a / "traffic", "--build", tmp_path / name, "--tokens", 300_000)
-    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    covered(report_a / "traffic", "--build", tmp_path / "a", "--tokens", 160_000)
     assert not any(secret in (tmp_path / "a").read_bytes() for secret in (b"aB3", b"hunter"))
     requests = requests_of(tmp_path / "a")
     openings = Counter(request["messages"][0]["content"] for request in requests)

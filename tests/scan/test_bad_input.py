@@ -127,6 +127,14 @@ def test_a_spreadsheets_table(log, name, delimiter):
     assert found(report, "line", "id", "prompt_tokens") == [(7, "b", 40_211)]
 
 
+def test_odd_counts_and_times_do_not_cost_a_reply(log):
+    report = scanned(
+        log(lines(chat_reply(LOOPING, id=1.0, prompt_tokens="9000"), chat_reply(GOOD, prompt_tokens="n/a")))
+    )
+    assert (report["replies"], found(report, "id", "prompt_tokens")) == (2, [(1, 9000)])
+    assert "Times such as '03/04/2026'" in rerail("scan", log("date,response\n03/04/2026,Fine.\n")).stdout
+
+
 def test_broken_rows_of_a_table(log):
     report = scanned(log(f'id,response\na,one,too many\nb,"{LOOPING}"\nc\nd,"cut of', "log.csv"))
     assert (found(report, "id"), [line for line, _ in skips(report)]) == ([("b",)], [2, 4, 5])

@@ -1,3 +1,4 @@
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -52,6 +53,8 @@ def test_ray_gives_the_same_result(many_batches, monkeypatch):
 
     port = free_port()
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
     # Ray probes outside addresses as it starts, and its sockets need a short path.
     with only_loopback(), tempfile.TemporaryDirectory() as home:
         refused = rerail("scan", many_batches, "--ray", f"127.0.0.1:{port}")

@@ -12,7 +12,7 @@ from rerail.report.document import ONSET_MARK, Block, Excerpt, Heading, Report, 
 from rerail.report.words import printable
 
 _TONES = {"plain": "", "good": "bold green", "bad": "bold red", "note": "dim"}
-_FILE_WIDTH = 160
+_FILE_WIDTH = 10_000  # outside a terminal nothing wraps, for the sake of grep
 
 
 def as_text(report: Report, *, terminal: bool) -> str:
@@ -22,8 +22,7 @@ def as_text(report: Report, *, terminal: bool) -> str:
             run_on = isinstance(previous, Heading) or (isinstance(previous, Sentence) and isinstance(block, Sentence))
             if previous and not run_on:
                 console.print()
-            # Outside a terminal, a sentence stays on one line for grep.
-            console.print(_block(block), soft_wrap=not terminal and isinstance(block, Sentence))
+            console.print(_block(block))
     return "".join(line.rstrip() + "\n" for line in captured.get().splitlines())
 
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-_VLLM = re.compile(r"SpecDecoding metrics:.*?Accepted: (?P<accepted>\d+) tokens, Drafted: (?P<drafted>\d+)")
+_VLLM = re.compile(r"SpecDecoding metrics:.{0,200}?Accepted: (?P<accepted>\d+) tokens, Drafted: (?P<drafted>\d+)")
 _LLAMACPP = re.compile(r"draft acceptance[^(]{0,30}\( *(?P<accepted>\d+) accepted / *(?P<drafted>\d+) generated")
 _RATE_ONLY = re.compile(r"accept rate: (?P<share>\d\.\d+)|Draft acceptance rate: (?P<percent>\d+(?:\.\d+)?)%")
 _CLOCK = re.compile(r"(?:(?:\d{4}-)?\d\d-\d\d[ T])?\d\d:\d\d:\d\d")

@@ -40,6 +40,7 @@ class Reply(Struct):
     usage: Usage = Usage()
     truncated: bool | None = None  # whether it hit the token limit
     followed: bool = False  # by a later turn in the same record
+    odd_time: str = ""  # one that could not be read without guessing
     source: str = ""
     recorded: Failure | None = None  # what the guard found, if this is one of its incidents
 

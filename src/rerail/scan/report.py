@@ -71,6 +71,8 @@ def _summary(tally: Tally, sentences: list[str]) -> Iterator[Block]:
         span = f"The first was at {times[0]} and the last at {times[-1]}" if times[0] != times[-1] else ""
         yield Sentence(f"{span or 'It happened at ' + times[0]} UTC.")
     yield Sentence(f"Read {accounts.formats_read(tally.sources)}.", "note")
+    if tally.odd_time:
+        yield Sentence(f"Times such as {tally.odd_time} are left out. Write them as 2026-03-14 10:00.", "note")
     if unanswered := sum(source.unanswered for source in tally.sources):
         yield Sentence(f"Left out {counted(unanswered, 'request')} with no reply.", "note")
 

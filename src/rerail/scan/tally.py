@@ -61,6 +61,7 @@ class Tally:
         self.token_limit = Rate(0, 0)  # of the replies whose log says how they ended
         self.failed_at_token_limit = 0
         self.estimated_lengths = 0
+        self.odd_time = ""  # the first, and where it is
         self.strays: list[tuple[str, Stray]] = []
         self.stray_kinds: Counter[str] = Counter()
         self.strays_by_length = Counts()
@@ -84,6 +85,8 @@ class Tally:
             self.token_limit += Rate(reply.truncated, 1)
             self.failed_at_token_limit += failed and reply.truncated
         self.estimated_lengths += _is_estimated(reply)
+        if reply.odd_time and not self.odd_time:
+            self.odd_time = f"{reply.odd_time!r} at {reply.source}:{reply.line}"
         if not failed:
             self.strays_by_length.add(LENGTH.label(reply), verdict.stray is not None)
         if verdict.stray:

@@ -47,12 +47,24 @@ def count_of(value: Any) -> int | None:
     return count if count >= 0 else None
 
 
+def counts_in(usage: Any) -> dict[str, Any]:
+    """A usage object in which a count that makes no sense is unknown, and does not cost its reply."""
+    fields = usage.items() if isinstance(usage, dict) else ()
+    return {name: counts_in(value) if name.endswith("details") else count_of(value) for name, value in fields}
+
+
+def as_id(value: Any) -> str | int | None:
+    if isinstance(value, float):  # as a data frame writes a column with gaps
+        return count_of(value)
+    return value if isinstance(value, str | int) and value != "" else None
+
+
 def time_of(value: Any) -> datetime | None:
     """From ISO 8601, or seconds or milliseconds since 1970. A time with no zone is taken as UTC."""
     try:
         if (epoch := count_of(value)) is not None:
             return datetime.fromtimestamp(epoch / 1000 if epoch > 1e11 else epoch, UTC) if epoch > 1e9 else None
-        time = datetime.fromisoformat(str(value).strip())
+        time = datetime.fromisoformat(str(value).strip().replace("/", "-"))
         return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
     except (ValueError, OverflowError, OSError):
         return None

@@ -9,7 +9,7 @@ from rerail.scan.formats.format import Format, id_of, model_of
 from rerail.scan.formats.requests import completed, context_of
 from rerail.scan.formats.transcript import Transcript
 from rerail.scan.reply import Reply
-from rerail.scan.values import embedded
+from rerail.scan.values import counts_in, embedded
 from rerail.wire import CODECS
 from rerail.wire.ask import CHAT, text_of
 from rerail.wire.events import Json
@@ -78,6 +78,7 @@ def _is_unanswered(record: Json) -> bool:
 
 def _regular(api: str, body: Json) -> Json:
     """Logs are laxer than the wire: choices go without numbers, and content may come in parts."""
+    body = body | {"usage": counts_in(body.get("usage"))}
     if api == "/v1/messages":
         return body | {"content": completed(body["content"])}
     if api != CHAT:
@@ -86,4 +87,4 @@ def _regular(api: str, body: Json) -> Json:
     for choice in choices:
         if isinstance((choice.get("message") or {}).get("content"), list):
             choice["message"] = choice["message"] | {"content": text_of(choice["message"]["content"])}
-    return {"choices": choices, "usage": body.get("usage"), "timings": body.get("timings")}
+    return {"choices": choices, "usage": body["usage"], "timings": body.get("timings")}

@@ -10,6 +10,7 @@ from rerail.scan.formats.requests import completed, from_messages_api
 from rerail.scan.formats.transcript import Transcript
 from rerail.scan.history import History
 from rerail.scan.reply import Reply
+from rerail.scan.values import counts_in
 from rerail.wire.ask import text_of
 from rerail.wire.events import End, Json, Text, Usage
 from rerail.wire.messages.reader import MessagesReader
@@ -51,7 +52,8 @@ class _Thread:
         message = record["message"]
         content = message["content"]
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else completed(content)
-        events = MessagesReader().parse_whole(msgspec.json.encode(message | {"content": blocks})).events
+        whole = message | {"content": blocks, "usage": counts_in(message.get("usage"))}
+        events = MessagesReader().parse_whole(msgspec.json.encode(whole)).events
         (usage,) = (event for event in events if isinstance(event, Usage))
         if self.open and not _continues(self.open, message, blocks, usage):
             yield from self.flush()

@@ -13,7 +13,7 @@ from rerail.scan.formats.conversations import KEYS as CONVERSATION_KEYS
 from rerail.scan.formats.format import Format
 from rerail.scan.formats.requests import context_of
 from rerail.scan.reply import Passage, Reply
-from rerail.scan.values import count_of, embedded, time_of
+from rerail.scan.values import as_id, count_of, embedded, time_of
 from rerail.wire.ask import text_of
 from rerail.wire.events import Json, Usage
 
@@ -108,7 +108,8 @@ class Flat(Format):
     def read(self, record: Json, line: int) -> Iterator[Reply]:
         value = self._value
         self.name = f"field {(self._found.get('text') or self._found['prompt']).key}"
-        texts, ending, id = _texts(value("text")), text_of(value("finish_reason")).strip().lower(), value("id")
+        texts, ending = _texts(value("text")), text_of(value("finish_reason")).strip().lower()
+        time = time_of(value("time"))
         channel = value("channel") if value("channel") in ("reasoning", "tool_args") else "content"
         context = context_of(embedded(value("prompt")))
         for text in texts or [""]:
@@ -118,11 +119,12 @@ class Flat(Format):
                 line,
                 passages if texts or passages else None,
                 context if context.messages else context_of(text_of(value("prompt"))),
-                id if isinstance(id, str | int) and id != "" else None,
+                as_id(value("id")),
                 text_of(value("model")).strip(),
-                time_of(value("time")),
+                time,
                 Usage(*(count_of(value(f"{name}_tokens")) for name in ("prompt", "completion", "cached"))),
                 ending in ("length", "max_tokens") if ending else None,
+                odd_time="" if time else text_of(value("time"))[:40],
             )
 
     def _value(self, name: str) -> Any:

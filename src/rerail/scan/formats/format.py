@@ -1,7 +1,7 @@
 from collections.abc import Iterable
-from typing import Any
 
 from rerail.scan.reply import Reply
+from rerail.scan.values import as_id
 from rerail.wire.events import Json
 
 
@@ -23,8 +23,8 @@ class Format:
 
 
 def id_of(record: Json, *keys: str) -> str | int | None:
-    ids: Iterable[Any] = (record.get(key) for key in (*keys, "id", "request_id"))
-    return next((value for value in ids if isinstance(value, str | int) and value != ""), None)
+    ids = (as_id(record.get(key)) for key in (*keys, "id", "request_id"))
+    return next((id for id in ids if id is not None), None)
 
 
 def model_of(*records: Json) -> str:

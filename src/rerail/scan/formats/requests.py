@@ -6,7 +6,7 @@ from rerail.scan.history import Context, History, asked
 from rerail.scan.values import embedded
 from rerail.wire import messages as messages_api
 from rerail.wire import responses as responses_api
-from rerail.wire.ask import text_of
+from rerail.wire.ask import given, text_of
 from rerail.wire.events import Json
 from rerail.wire.framing import MISSHAPEN
 
@@ -54,7 +54,7 @@ def from_messages_api(messages: list[Json], system: Any = None, tools: Any = Non
 
 def completed(items: Any) -> Any:
     """Blocks or items with the fields that an API requires and a trimmed log may lack."""
-    return [_OFTEN_LEFT_OUT | item for item in items] if isinstance(items, list) else items
+    return [_OFTEN_LEFT_OUT | given(**item) for item in items] if isinstance(items, list) else items
 
 
 def _with_role(message: Json) -> Json:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
+from rerail.scan.errors import Unreadable
 from rerail.scan.source import NOT_UTF8, Source
 from rerail.scan.values import is_utf8, whole_characters
 
@@ -11,6 +12,7 @@ _BEGINNING = re.compile(r'\s*(?:\[\s*(?:\[\s*)?\{\s*"|\[\s*\[?\s*\{?\s*$|\{\s*$)
 _HANGING = re.compile(r'\s*\{\s*".*[,\[{]\n\s+["{\[]')
 _VALUE = re.compile(r"[^\s,\]]")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_MOST_BROKEN = 100  # each costs a pass over the text
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -31,6 +33,10 @@ def read(text: str, source: Source) -> Iterator[tuple[int, object]]:
             value, end = _decode(text, start)
         except (ValueError, RecursionError) as error:
             source.skip(line, "nested too deeply" if isinstance(error, RecursionError) else "invalid JSON")
+            if source.skipped > _MOST_BROKEN:
+                raise Unreadable(
+                    f"Over {_MOST_BROKEN} of its elements are bad, so it was read to line {line}."
+                ) from None
             end = _next_sibling(text, start)
             continue
         if is_utf8(raw := text[start:end]):

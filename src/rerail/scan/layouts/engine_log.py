@@ -18,7 +18,6 @@ _VLLM_REPLY = re.compile(
     r"Generated response (?P<id>\S+?)(?: \(streaming (?P<part>\w+)\))?: output: "
     r"""(?P<text>'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")(?:.*finish_reason: (?P<reason>\w+))?"""
 )
-_SGLANG_REPLY = re.compile(r"Finish: obj=.*, out=(\{'(?:text|output_ids|meta_info)'.*\})")
 _OPEN_STREAMS = 4096
 
 
@@ -34,8 +33,9 @@ def read(lines: Iterable[str], source: Source) -> Iterator[tuple[int, object]]:
         try:
             if match := _VLLM_REPLY.search(line):
                 yield from streams.read(match, number)
-            elif match := _SGLANG_REPLY.search(line):
-                yield number, {"event": "request.finished", "out": whole_characters(ast.literal_eval(match[1]))}
+            elif "Finish: obj=" in line and (at := line.rfind(", out={'")) >= 0:
+                out = whole_characters(ast.literal_eval(line[at:].removeprefix(", out=")))
+                yield number, {"event": "request.finished", "out": out}
             elif '{"' in line and line.rstrip().endswith("}"):
                 yield number, decode(line[line.index('{"') :])
             elif "ccept" in line:

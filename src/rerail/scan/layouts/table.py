@@ -77,4 +77,4 @@ def read(lines: Iterable[str], header: Header, source: Source) -> Iterator[tuple
         elif len(cells) < width or any(cells[len(header.names) :]):
             source.skip(line, f"{len(cells)} cells under {width} columns")
         else:
-            yield line, dict(zip(header.names, cells, strict=False))
+            yield line, {name: cell or None for name, cell in zip(header.names, cells, strict=False)}
