@@ -12,33 +12,36 @@ from rerail.scan.history import MAX_MESSAGES, History
 from rerail.scan.reading import Logs
 from rerail.scan.workers import on_cores
 from testbed.servers import free_port
-from tests.scan.logs import LOOPING, chat_reply, lines, rerail, scanned, user
+from tests.scan.logs import LOOPING, chat_reply, claude_says, found, lines, rerail, scanned, user
 from tests.texts import GOOD
 
 
 @pytest.fixture
 def many_batches(log, monkeypatch):
     monkeypatch.setattr(run, "_BATCH", 3000)
-    return log(lines(*(chat_reply(GOOD if n % 7 else LOOPING, id=n, prompt_tokens=n * 999) for n in range(70))))
+    alone = [chat_reply("Fine." if n % 20 else LOOPING, id=n) for n in range(200)]
+    in_order = [claude_says(n // 30, "Fine.") for n in range(90)]
+    return log(lines(*alone[:150], '{"id": broken', *alone[150:], *in_order))
 
 
 def test_a_pool_gives_the_same_result(many_batches):
     alone = scanned(many_batches, "--workers", 1)
-    assert len(alone["findings"]) == 10
+    assert (alone["replies"], found(alone, "id")) == (203, [(n,) for n in range(0, 200, 20)])
+    assert alone["sources"][0]["skipped_lines"] == [{"line": 151, "reason": "invalid JSON"}]
     assert scanned(many_batches, "--workers", 2) == alone
 
 
 def test_reading_stays_only_a_little_ahead():
-    batches = ((n, [n]) for n in range(1000))
+    batches = ([n] for n in range(1000))
     results = on_cores(sum, batches, workers=2)
-    assert next(results) == (0, 0)
+    assert next(results) == 0
     assert next(batches)[0] < 10
     results.close()
 
 
 def test_a_file_streams(log):
     path, read = log(lines(chat_reply(GOOD)) * 5000), []
-    next(iter(Logs([File(path)], Fields(), read.append)))
+    next(Logs([File(path)], Fields(), read.append).replies())
     assert 0 < sum(read) < path.stat().st_size / 4
 
 

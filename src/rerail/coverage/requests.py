@@ -19,7 +19,7 @@ _SECRET_FIELD = re.compile(f"{SECRET_NAME}$", re.IGNORECASE)
 
 def requests_in(logs: Logs, *, with_answers: bool = False) -> Iterator[tuple[Json, int | None]]:
     """Each with the length that its log gives. A record that holds a whole conversation is one request."""
-    for reply in logs:
+    for reply in logs.replies():
         if not reply.followed and (reply.context.messages or reply.usage.prompt):
             messages = [*reply.context.messages, *(_answer(reply) if with_answers else ())]
             request = given(model=reply.model or None, messages=messages, tools=reply.context.tools or None)

@@ -40,7 +40,9 @@ def compare(traffic: Logs, calibration: Logs | None, count: CountTokens, budget:
     meter, pool = Meter(count), Pool(budget) if budget else None
     given = _profile(calibration, meter, "calibration request", with_answers=True) if calibration else None
     real = _profile(traffic, meter, "request of the traffic", pool=pool)
-    coverage = Coverage([*(calibration.sources if calibration else ()), *traffic.sources], real, given)
+    coverage = Coverage(
+        [source for logs in (calibration, traffic) if logs for source in logs.sources.values()], real, given
+    )
     if pool:
         coverage.shortest = {bucket: candidate.measure.tokens for bucket, candidate in pool.shortest.items()}
         coverage.built = Selection(pool, real, meter)
@@ -61,7 +63,7 @@ def _profile(logs: Logs, meter: Meter, what: str, *, with_answers: bool = False,
         if pool:
             pool.offer(request, measure)
     if not profile.requests:
-        raise nothing_read(what, logs.sources, _NO_PROMPT)
+        raise nothing_read(what, list(logs.sources.values()), _NO_PROMPT)
     return profile
 
 

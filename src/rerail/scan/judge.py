@@ -1,4 +1,4 @@
-"""The work of a worker: texts in, verdicts out."""
+"""A reply in, a verdict out."""
 
 from collections.abc import Sequence
 from os.path import commonprefix
@@ -7,21 +7,11 @@ from typing import NamedTuple
 from rerail.detection import detect
 from rerail.scan.fragments import first_fragment
 from rerail.scan.masking import masked
-from rerail.scan.reply import Failure, Passage
+from rerail.scan.reply import Failure, Passage, Reply
 from rerail.scan.values import estimated_tokens
 
 _MARGIN = 600  # a key that reaches into an excerpt is masked whole
 _BEFORE_ONSET, _AFTER_ONSET, _AROUND_FRAGMENT = 120, 240, 24
-
-
-class Case(NamedTuple):
-    """As much of a reply as a worker needs."""
-
-    passages: Sequence[Passage]
-    prompt: Sequence[str]
-    model: str
-    truncated: bool
-    tokens: int | None
 
 
 class Stray(NamedTuple):
@@ -35,34 +25,30 @@ class Verdict(NamedTuple):
     stray: Stray | None  # only in a reply that did not fail
 
 
-def judge_all(cases: Sequence[Case], sensitivity: str) -> list[Verdict]:
-    return [_judge(case, sensitivity) for case in cases]
-
-
-def _judge(case: Case, sensitivity: str) -> Verdict:
-    prompt = "\n".join(case.prompt)
+def judge(reply: Reply, sensitivity: str) -> Verdict:
+    passages, prompt = reply.passages or (), "\n".join(reply.context.prompt)
     failures: dict[str, Failure] = {}
-    for passage in case.passages:
+    for passage in passages:
         if passage.channel in failures:
             continue
-        truncated = case.truncated and passage is case.passages[-1]
+        truncated = bool(reply.truncated) and passage is passages[-1]
         text, channel = passage.text, passage.channel
         found = detect(
-            text, channel=channel, prompt=prompt, truncated=truncated, model=case.model, sensitivity=sensitivity
+            text, channel=channel, prompt=prompt, truncated=truncated, model=reply.model, sensitivity=sensitivity
         )
         if found:
             onset = found.onset
             before, after = _around(text, onset, _BEFORE_ONSET, _AFTER_ONSET)
-            wasted = 0 if found.kind == "leak" else _tokens_in(text[onset:], case)
+            wasted = 0 if found.kind == "leak" else _tokens_in(text[onset:], passages, reply.usage.completion)
             line = _line_of(passage, onset)
             failures[channel] = Failure(line, channel, found.kind, onset, masked(found.reason), before, after, wasted)
-    return Verdict(list(failures.values()), None if failures else _stray(case.passages, prompt))
+    return Verdict(list(failures.values()), None if failures else _stray(passages, prompt))
 
 
-def _tokens_in(part: str, case: Case) -> int:
+def _tokens_in(part: str, passages: Sequence[Passage], logged: int | None) -> int:
     """Its share of the logged count, if there is one."""
-    whole = sum(estimated_tokens(passage.text) for passage in case.passages)
-    return round(estimated_tokens(part) * (case.tokens or whole) / whole)
+    whole = sum(estimated_tokens(passage.text) for passage in passages)
+    return round(estimated_tokens(part) * (logged or whole) / whole)
 
 
 def _stray(passages: Sequence[Passage], prompt: str) -> Stray | None:

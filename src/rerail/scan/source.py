@@ -11,7 +11,7 @@ _LOCATED = 100  # skipped lines of one file
 @dataclass
 class Source:
     name: str
-    format: str = ""
+    formats: list[str] = field(default_factory=list)
     replies: int = 0
     unanswered: int = 0  # requests with no reply, or with an error for one
     skipped: int = 0
@@ -19,6 +19,18 @@ class Source:
     problem: str = ""  # why the file, or its rest, gave nothing
     draft_readings: int = 0
     stretches: list[Stretch] = field(default_factory=list)
+
+    @property
+    def format(self) -> str:
+        return ", ".join(self.formats)
+
+    def absorb(self, part: "Source") -> None:
+        """Adds the account of lines that a worker read."""
+        self.formats += [format for format in part.formats if format not in self.formats]
+        self.replies += part.replies
+        self.unanswered += part.unanswered
+        self.skipped += part.skipped
+        self.skips = sorted(self.skips + part.skips)[:_LOCATED]
 
     def skip(self, line: int, reason: str) -> None:
         self.skipped += 1

@@ -53,8 +53,8 @@ class Counts:
 
 
 class Tally:
-    def __init__(self, sources: list[Source]) -> None:
-        self.sources = sources
+    def __init__(self) -> None:
+        self.sources: list[Source] = []
         self.findings: list[Finding] = []
         self.incidents = 0  # they are failures all, so they stay out of the rates
         self.overall = Rate(0, 0)

@@ -14,21 +14,17 @@ from urllib.parse import urlsplit
 
 from rerail.scan.errors import ScanError
 
-Tag = TypeVar("Tag")
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
 _WORTH_A_POOL = 4  # batches; fewer are done before a process could start
 
 
-def on_cores(
-    work: Callable[[Batch], Result], batches: Iterator[tuple[Tag, Batch]], workers: int | None
-) -> Iterator[tuple[Tag, Result]]:
-    """A batch's tag stays in this process."""
+def on_cores(work: Callable[[Batch], Result], batches: Iterator[Batch], workers: int | None) -> Iterator[Result]:
     workers = workers or _cores()
     first = list(islice(batches, _WORTH_A_POOL))
     is_small, batches = len(first) < _WORTH_A_POOL, chain(first, batches)
     if is_small or workers == 1:
-        yield from ((tag, work(batch)) for tag, batch in batches)
+        yield from map(work, batches)
         return
     spawn = multiprocessing.get_context("spawn")
     pool = ProcessPoolExecutor(workers, spawn, signal.signal, (signal.SIGINT, signal.SIG_IGN))
@@ -41,8 +37,8 @@ def on_cores(
 
 
 def on_ray(
-    work: Callable[[Batch], Result], batches: Iterator[tuple[Tag, Batch]], workers: int | None, address: str
-) -> Iterator[tuple[Tag, Result]]:
+    work: Callable[[Batch], Result], batches: Iterator[Batch], workers: int | None, address: str
+) -> Iterator[Result]:
     """The text travels with each task, so the nodes need no access to the files."""
     try:
         import ray
@@ -64,17 +60,14 @@ def on_ray(
         ray.shutdown()
 
 
-def _in_order(
-    submit: Callable[[Batch], Future[Result]], batches: Iterable[tuple[Tag, Batch]], workers: int
-) -> Iterator[tuple[Tag, Result]]:
+def _in_order(submit: Callable[[Batch], Future[Result]], batches: Iterable[Batch], workers: int) -> Iterator[Result]:
     """Reads ahead only as far as keeps the workers busy, which bounds the memory."""
-    waiting: deque[tuple[Tag, Future[Result]]] = deque()
-    for tag, batch in batches:
-        waiting.append((tag, submit(batch)))
+    waiting: deque[Future[Result]] = deque()
+    for batch in batches:
+        waiting.append(submit(batch))
         if len(waiting) > 2 * workers:
-            tag, oldest = waiting.popleft()
-            yield tag, oldest.result()
-    yield from ((tag, future.result()) for tag, future in waiting)
+            yield waiting.popleft().result()
+    yield from (future.result() for future in waiting)
 
 
 def _cores() -> int:

@@ -39,22 +39,17 @@ class Formats:
 
     def __init__(self, source: Source, fields: Fields) -> None:
         self.unknown_fields: list[str] = []  # of the first record that no format knew
+        self.stand_alone = False  # whether records like the last can be read apart from the others
         self._source = source
-        self._used: dict[str, None] = {}
+        self._need_order = False
         by_shape: list[Format] = [format() for format in _BY_SHAPE]
         by_name = [Flat(fields), *by_shape] if "text" in fields.named else [*by_shape, Flat(fields)]
         self._formats = [*by_name, Conversations(), MessageLines()]
 
-    def replies(self, records: Iterable[tuple[int, object]]) -> Iterator[Reply]:
-        for line, record in records:
-            yield from self._read(record, line, nested=False)
-        for format in self._formats:
-            yield from self._named(format, format.close())
-        self._source.format = ", ".join(filter(None, [self._source.format, *self._used]))
-
-    def _read(self, record: object, line: int, *, nested: bool) -> Iterator[Reply]:
+    def read(self, record: object, line: int, *, nested: bool = False) -> Iterator[Reply]:
+        self.stand_alone = False
         if isinstance(record, Reply):
-            yield record
+            yield from self._counted([record])
             return
         if _is_conversation(record):
             record = {"messages": record}
@@ -62,16 +57,22 @@ class Formats:
             self._source.skip(line, "not a JSON object")
         elif format := next((format for format in self._formats if format.knows(record)), None):
             try:
-                yield from self._named(format, format.read(record, line))
+                yield from self._counted(format.read(record, line), format)
+                self._need_order |= format.needs_order
+                self.stand_alone = not self._need_order
             except MISSHAPEN:
                 self._source.skip(line, f"misshapen for {format.name}")
         elif not nested and (wrapped := self._wrapped_in(record)):
             for item in [wrapped] if _is_conversation(wrapped) else wrapped:
-                yield from self._read(item, line, nested=True)
+                yield from self.read(item, line, nested=True)
         else:
             self.unknown_fields = self.unknown_fields or list(record)
             if "type" not in record:  # agents note many things besides replies, and more with each release
                 self._source.skip(line, "no reply in the record")
+
+    def close(self) -> Iterator[Reply]:
+        for format in self._formats:
+            yield from self._counted(format.close(), format)
 
     def _wrapped_in(self, record: Json) -> list[object]:
         """The records in a document such as {"results": […]}."""
@@ -79,7 +80,12 @@ class Formats:
         known = (items for items in lists if any(format.knows(items[0]) for format in self._formats))
         return [] if "type" in record else next(known, [])
 
-    def _named(self, format: Format, replies: Iterable[Reply]) -> Iterator[Reply]:
+    def _counted(self, replies: Iterable[Reply], format: Format | None = None) -> Iterator[Reply]:
+        source = self._source
         for reply in replies:
-            self._used[format.name] = None
+            if format and format.name not in source.formats:
+                source.formats.append(format.name)
+            source.replies += reply.passages is not None
+            source.unanswered += reply.passages is None
+            reply.source = source.name
             yield reply

@@ -87,6 +87,7 @@ def _continues(reply: _Open, message: Json, blocks: list[Json], usage: Usage) ->
 
 class ClaudeCode(Format):
     name = "Claude Code"
+    needs_order = True
 
     def __init__(self) -> None:
         self._threads: dict[str, _Thread] = {}  # the one last heard from is last

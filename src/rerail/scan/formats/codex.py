@@ -16,6 +16,7 @@ class CodexRollout(Format):
     """A reply is a run of the model's items. Its count of tokens follows it, at times after the tools' results."""
 
     name = "Codex"
+    needs_order = True
 
     def __init__(self) -> None:
         self._history = History()
@@ -73,6 +74,7 @@ class CodexExec(Format):
     """It has no prompts, and its counts of tokens are totals."""
 
     name = "Codex"
+    needs_order = True
 
     def __init__(self) -> None:
         self._thoughts: list[Passage] = []

@@ -28,6 +28,7 @@ class Conversations(Format):
         id, model, time = id_of(record, "conversation_id"), model_of(record), time_of(record.get("timestamp"))
         history, fingerprint = History(tools=tools), 0
         is_request = bool(messages) and messages[-1]["role"] != "assistant"
+        self.needs_order |= is_request
         for number, message in enumerate(messages, 1):
             is_reply, followed = message["role"] == "assistant", number < len(messages)
             fingerprint = hash((fingerprint, *texts_of(message)))
@@ -50,6 +51,7 @@ class MessageLines(Format):
     """One conversation whose every message is a record."""
 
     name = "messages"
+    needs_order = True
 
     def __init__(self) -> None:
         self._history = History()

@@ -9,6 +9,7 @@ class Format:
     """Reads the records of one file that are in one format. A misshapen record may raise whatever it likes."""
 
     name: str
+    needs_order = False  # whether a record's meaning depends on those before it
 
     def knows(self, record: Json) -> bool:
         raise NotImplementedError

@@ -11,6 +11,7 @@ from rerail.wire.events import Json
 
 class LmEval(Format):
     name = "lm-evaluation-harness"
+    needs_order = True
 
     def __init__(self) -> None:
         self._filters: dict[int, object] = {}  # a sample is written again for each filter

@@ -21,6 +21,7 @@ _OPEN_STREAMS = 1024
 
 class Streams(Format):
     name = "event stream"
+    needs_order = True
 
     def __init__(self) -> None:
         self._open: dict[str, tuple[Reader, Transcript]] = {}  # the one last heard from is last

@@ -18,7 +18,7 @@ _TOO_LONG = f"over {MAX_RECORD >> 20} MB. Write it as JSON lines, one record a l
 
 
 def records_of(file: File, stream: io.BufferedReader, source: Source, fields: Fields) -> Iterator[tuple[int, object]]:
-    """Each with its line. A record is decoded JSON, a row as a dict, or a finished `Reply`."""
+    """Each with its line. A record is a `JsonLine`, decoded JSON, a row as a dict, or a finished `Reply`."""
     if stream.peek(4).startswith(b"PAR1"):
         return parquet.read(file, source)
     # Bad bytes become lone surrogates, so that they spoil one record and not the rest.

@@ -27,7 +27,7 @@ def prevails(lines: Sequence[str]) -> bool:
 
 
 def read(lines: Iterable[str], source: Source) -> Iterator[tuple[int, object]]:
-    source.format = "server log"
+    source.formats.append("server log")
     acceptance, streams = Acceptance(), _Streams()
     for number, line in enumerate(lines, 1):
         try:

@@ -14,7 +14,7 @@ def read(file: File, source: Source) -> Iterator[tuple[int, object]]:
         raise Unreadable("Parquet needs PyArrow. Install rerail with its extra [parquet].") from None
     if not file.size:
         raise Unreadable("Parquet cannot be read from a pipe. Give its path.")
-    source.format = "Parquet"
+    source.formats.append("Parquet")
     with ParquetFile(file.path, buffer_size=2**20, pre_buffer=False) as table:
         batches = table.iter_batches(batch_size=64, use_threads=False)
         yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)

@@ -11,5 +11,5 @@ def read(text: str, source: Source) -> Iterator[tuple[int, object]]:
     if "\0" in text or not is_utf8(text):
         source.skip(1, NOT_UTF8)
         return
-    source.format = "plain text"
+    source.formats.append("plain text")
     yield 1, Reply(1, [Passage("content", text, 1, verbatim=True)])

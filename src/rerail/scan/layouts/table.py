@@ -58,7 +58,7 @@ def _heads_a_table(row: Header, opening: Sequence[str]) -> bool:
 
 
 def read(lines: Iterable[str], header: Header, source: Source) -> Iterator[tuple[int, object]]:
-    source.format = "CSV"
+    source.formats.append("CSV")
     rows = header.rows(lines, strict=True)
     width = max(at for at, name in enumerate(["-", *header.names]) if name)
     while True:
