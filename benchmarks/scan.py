@@ -4,6 +4,7 @@
 
 The log is a gateway's: each line has a request with three earlier exchanges, and its reply, all real model text.
 The bare loop is the least that could do the job: `json.loads` and `detect` on each line, in one process.
+An agent's log is measured too, since its lines must be parsed in order.
 """
 
 import argparse
@@ -33,22 +34,29 @@ def real_exchanges(corpus):
         return [row for row in map(json.loads, lines) if row["channel"] == "content"]
 
 
-def write_log(path, exchanges, megabytes):
+def gateway_records(rows, number):
+    turns = [turn for row in rows for turn in (("user", row["prompt"]), ("assistant", row["text"]))]
+    *messages, reply = ({"role": role, "content": text} for role, text in turns)
+    body = {"id": number, "model": rows[-1]["model"], "choices": [{"message": reply, "finish_reason": "stop"}]}
+    return [{"request": {"messages": messages}, "response": body}]
+
+
+def agent_records(rows, number):
+    """A turn of Claude Code, in sessions of a hundred."""
+    result = {"type": "tool_result", "tool_use_id": "t", "content": "\n".join(row["text"] for row in rows[:-1])}
+    blocks = [{"type": "text", "text": rows[-1]["text"]}, {"type": "tool_use", "id": "t", "input": {"path": "a.py"}}]
+    messages = [("user", result), *(("assistant", block) for block in blocks)]
+    return [{"type": t, "message": {"id": number, "content": [b]}, "session_id": number // 100} for t, b in messages]
+
+
+def write_log(path, records, exchanges, megabytes):
     """Gives the share of its bytes that are replies, which is what the time goes with."""
-    rng, replied = random.Random(0), 0
+    rng, replied, number = random.Random(0), 0, 0
     with path.open("wb") as log:
         while log.tell() < megabytes * 10**6:
             rows = rng.sample(exchanges, 4)
-            turns = [turn for row in rows for turn in (("user", row["prompt"]), ("assistant", row["text"]))]
-            *messages, reply = ({"role": role, "content": text} for role, text in turns)
-            body = {
-                "id": log.tell(),
-                "model": rows[-1]["model"],
-                "choices": [{"message": reply, "finish_reason": "stop"}],
-            }
-            log.write(json.dumps({"request": {"messages": messages}, "response": body}, ensure_ascii=False).encode())
-            log.write(b"\n")
-            replied += len(reply["content"].encode())
+            log.writelines(json.dumps(record, ensure_ascii=False).encode() + b"\n" for record in records(rows, number))
+            replied, number = replied + len(rows[-1]["text"].encode()), number + 1
         return replied / log.tell()
 
 
@@ -71,19 +79,22 @@ def main():
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--megabytes", type=int, default=1000, help="of the larger log")
     args = parser.parse_args()
-    exchanges, results = real_exchanges(args.corpus), {}
+    exchanges, tenth = real_exchanges(args.corpus), args.megabytes // 10
+    print(f"{f'{psutil.cpu_count()} cores':32}{'replies':>8}{'wall s':>10}{'CPU s':>10}{'reader s':>10}{'peak MB':>10}")
     with tempfile.TemporaryDirectory() as folder:
-        log, sizes = Path(folder, "log.jsonl"), (args.megabytes // 10, args.megabytes)
-        for size in sizes:
-            share = write_log(log, exchanges, size)
-            if not results:
-                results[f"bare loop, {size} MB"] = measure("-c", BARE_LOOP, log)
-            results[f"rerail scan, {size} MB"] = measure("-m", "rerail", "scan", log, "--format", "json")
-    print(f"{psutil.cpu_count()} cores; replies are {share:.0%} of the bytes")
-    print(f"{'':24}{'wall s':>10}{'CPU s':>10}{'reader s':>10}{'peak MB':>10}")
-    for name, figures in results.items():
-        print(f"{name:24}" + "".join(f"{figure:10.1f}" for figure in figures))
-    bare, small, large = results.values()
+        log = Path(folder, "log.jsonl")
+        scan = ("-m", "rerail", "scan", log, "--format", "json")
+
+        def run(name, command, records, megabytes):
+            share = write_log(log, records, exchanges, megabytes)
+            figures = measure(*command)
+            print(f"{f'{name}, {megabytes} MB':32}{share:8.0%}" + "".join(f"{f:10.1f}" for f in figures), flush=True)
+            return figures
+
+        bare = run("bare loop, gateway", ("-c", BARE_LOOP, log), gateway_records, tenth)
+        small = run("rerail scan, gateway", scan, gateway_records, tenth)
+        large = run("rerail scan, gateway", scan, gateway_records, args.megabytes)
+        run("rerail scan, agent", scan, agent_records, tenth)
     print(f"against the bare loop: {small[0] / bare[0]:.2f} × wall, {small[1] / bare[1]:.2f} × CPU")
     print(f"ten times the input:   {large[0] / small[0]:.2f} × wall, {large[1] / small[1]:.2f} × CPU")
 

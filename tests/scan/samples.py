@@ -6,6 +6,7 @@ from tests.scan.logs import LOOPING, assistant, chat_reply, claude_says, lines, 
 from tests.texts import GOOD
 
 BOTH = [(0, GOOD), (1, LOOPING)]
+CALL = {"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "ls", "arguments": "{}"}}]}
 
 
 def each(record):
@@ -67,6 +68,11 @@ SAMPLES = {
     "Responses": (each(lambda n, t: {"id": n, "object": "response", "output": [output_item(t)]}), 2, 1),
     "Messages": (each(lambda n, t: assistant([{"type": "text", "text": t}]) | {"stop_reason": "end_turn"}), 2, None),
     "Ollama": (each(lambda n, t: {"message": assistant(t), "done": True}), 2, None),
+    "llama.cpp": (
+        lines(*({"content": piece, "stop": not piece} for _, text in BOTH for piece in (text[:9], text[9:], ""))),
+        4,
+        None,
+    ),
     "batch": (
         each(lambda n, t: {"id": "b", "custom_id": f"q{n}", "response": {"body": chat_reply(t)}, "error": None})
         + lines({"custom_id": "q2", "response": None, "error": {"message": "overloaded"}}),
@@ -87,6 +93,13 @@ SAMPLES = {
         None,
     ),
     "a message a line": (lines(user("Hi"), assistant(GOOD), user(LOOPING[-99:]), assistant(LOOPING)), 4, None),
+    "tool calls": (
+        lines(
+            {"messages": [user("Hi"), CALL, {"role": "tool", "tool_call_id": "c"}, assistant(LOOPING)], "tools": [{}]}
+        ),
+        1,
+        None,
+    ),
     "ShareGPT": (
         json.dumps([{"id": n, "conversations": [{"from": "gpt", "value": t}]} for n, t in BOTH], indent=2),
         11,

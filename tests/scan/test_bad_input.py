@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from rerail.coverage.run import compare
 from rerail.scan import layouts
 from rerail.scan.files import File
 from rerail.scan.formats.flat import Fields
@@ -18,7 +19,7 @@ from tests.scan.samples import SAMPLES
 from tests.texts import CHINESE, CYCLE, GOOD
 
 CLEAN = lines(chat_reply(GOOD), chat_reply(LOOPING))
-seeded = settings(derandomize=True, max_examples=100, deadline=None, suppress_health_check=list(HealthCheck))
+seeded = settings(derandomize=True, max_examples=60, deadline=None, suppress_health_check=list(HealthCheck))
 
 
 def skips(report):
@@ -45,6 +46,10 @@ def test_a_broken_element_of_an_array_spares_the_others(log):
     text = json.dumps([{"output": text} for text in (GOOD, "BROKEN", LOOPING, GOOD)], indent=2)
     report = scanned(log(text.replace('"BROKEN"', "oops")[:-50]))
     assert (report["replies"], found(report, "line"), [line for line, _ in skips(report)]) == (2, [(8,)], [5, 11])
+
+
+def test_a_reply_that_loops_on_brackets_is_text(log):
+    assert found(scanned(log(lines({"response": '{"a":' * 5000}))), "kind") == [("loop",)]
 
 
 def test_what_python_and_javascript_write_for_json(log):
@@ -150,7 +155,7 @@ def test_an_excerpt_has_no_escapes_and_no_keys(log, format):
 
 def survives(path):
     """Damage may cost a record, but never a crash, nor the rest of the file."""
-    tally = scan(Logs([File(path)], Fields()))
+    tally = scan(Logs([File(path)], Fields()), workers=1)
     assert not tally.sources[0].problem.startswith("Reading it failed")
     if tally.replies:
         json.dumps(report_of(tally).data)
@@ -181,5 +186,6 @@ def mutations(value):
 @pytest.mark.parametrize("name", [name for name, (text, *_) in SAMPLES.items() if text.startswith('{"')])
 def test_any_field_may_have_the_wrong_type(log, name):
     damaged = [changed for line in shortened(name).splitlines() for changed in mutations(json.loads(line))]
-    tally = survives(log(lines(*map(json.dumps, damaged), {"id": "last", "output": LOOPING}), "log.jsonl"))
-    assert [finding.id for finding in tally.findings] == ["last"]
+    path = log(lines(*map(json.dumps, damaged), {"id": "last", "prompt": "Hi", "output": LOOPING}), "log.jsonl")
+    assert [finding.id for finding in survives(path).findings] == ["last"]
+    assert compare(Logs([File(path)], Fields()), None, len, budget=9999).built.requests

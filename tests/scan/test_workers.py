@@ -2,6 +2,8 @@ import secrets
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -10,7 +12,7 @@ from rerail.scan.files import File
 from rerail.scan.formats.flat import Fields
 from rerail.scan.history import MAX_MESSAGES, History
 from rerail.scan.reading import Logs
-from rerail.scan.workers import on_cores
+from rerail.scan.workers import _in_order
 from testbed.servers import free_port
 from tests.scan.logs import LOOPING, chat_reply, claude_says, found, lines, rerail, scanned, user
 from tests.texts import GOOD
@@ -33,10 +35,9 @@ def test_a_pool_gives_the_same_result(many_batches):
 
 def test_reading_stays_only_a_little_ahead():
     batches = ([n] for n in range(1000))
-    results = on_cores(sum, batches, workers=2)
-    assert next(results) == 0
+    with ThreadPoolExecutor() as pool:
+        assert next(_in_order(partial(pool.submit, sum), batches, workers=2)) == 0
     assert next(batches)[0] < 10
-    results.close()
 
 
 def test_a_file_streams(log):

@@ -19,7 +19,7 @@ FieldOption = Annotated[
 
 def scan(
     paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="PATH...", help="Files and folders; - or none for standard input.")
+        list[Path] | None, typer.Argument(metavar="PATH", help="Files and folders; - or none for standard input.")
     ] = None,
     fields: FieldOption = None,
     sensitivity: Annotated[

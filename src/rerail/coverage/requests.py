@@ -14,6 +14,7 @@ from rerail.scan.values import embedded
 from rerail.wire.ask import given, text_of
 from rerail.wire.events import Json
 
+_DEEPEST = 100  # levels of a tool's schema or arguments
 _SECRET_FIELD = re.compile(f"{SECRET_NAME}$", re.IGNORECASE)
 
 
@@ -76,9 +77,11 @@ def _call(call: Json) -> Json:
     }
 
 
-def _masked(value: Any, field: str = "") -> Any:
+def _masked(value: Any, field: str = "", depth: int = 0) -> Any:
+    if depth > _DEEPEST:
+        return MASK
     if isinstance(value, str):
         return MASK if _SECRET_FIELD.search(field) else masked(value)
     if isinstance(value, dict):
-        return {key: _masked(item, key) for key, item in value.items()}
-    return [_masked(item) for item in value] if isinstance(value, list | tuple) else value
+        return {key: _masked(item, key, depth + 1) for key, item in value.items()}
+    return [_masked(item, depth=depth + 1) for item in value] if isinstance(value, list | tuple) else value

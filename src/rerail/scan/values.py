@@ -33,7 +33,7 @@ def embedded(value: Any) -> Any:
     """A table's cell may hold JSON."""
     try:
         return decode(value) if isinstance(value, str) and value.startswith(('{"', "[{", "{\n", "[\n")) else value
-    except ValueError:
+    except (ValueError, RecursionError):  # a reply may loop on opening brackets
         return value
 
 

@@ -55,7 +55,7 @@ class Formats:
             record = {"messages": record}
         if not isinstance(record, dict):
             self._source.skip(line, "not a JSON object")
-        elif format := next((format for format in self._formats if format.knows(record)), None):
+        elif format := self._format_of(record):
             try:
                 yield from self._counted(format.read(record, line), format)
                 self._need_order |= format.needs_order
@@ -74,10 +74,16 @@ class Formats:
         for format in self._formats:
             yield from self._counted(format.close(), format)
 
+    def _format_of(self, record: Json) -> Format | None:
+        try:
+            return next((format for format in self._formats if format.knows(record)), None)
+        except MISSHAPEN:
+            return None
+
     def _wrapped_in(self, record: Json) -> list[object]:
         """The records in a document such as {"results": […]}."""
         lists = (value for value in record.values() if isinstance(value, list) and value and isinstance(value[0], dict))
-        known = (items for items in lists if any(format.knows(items[0]) for format in self._formats))
+        known = (items for items in lists if self._format_of(items[0]))
         return [] if "type" in record else next(known, [])
 
     def _counted(self, replies: Iterable[Reply], format: Format | None = None) -> Iterator[Reply]:

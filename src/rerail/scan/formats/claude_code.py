@@ -24,7 +24,7 @@ _SIGNS = {  # each type of record that matters, and a field that it has
     "attachment": "attachment",
     "api-request-shape": "shape",
 }
-_OPEN_THREADS = 32
+_OPEN_THREADS = 16
 
 
 @dataclass

@@ -27,9 +27,10 @@ class Streams(Format):
         self._open: dict[str, tuple[Reader, Transcript]] = {}  # the one last heard from is last
 
     def knows(self, record: Json) -> bool:
-        return record is DONE or self._api_of(record) is not None
+        return record is DONE or self._api_of(_as_openai(record)) is not None
 
     def read(self, record: Json, line: int) -> Iterator[Reply]:
+        record = _as_openai(record)
         if (api := self._api_of(record)) is None:
             yield from self._end(next(reversed(self._open), ""))
             return
@@ -74,6 +75,14 @@ class Streams(Format):
             is_chunk = choice.get("finish_reason", "") is None or f"{CHAT} {record.get('id')}" in self._open
             return CHAT if is_chunk else None
         return CHAT if ("delta" in choice and "message" not in choice) or (not choices and "usage" in record) else None
+
+
+def _as_openai(record: Json) -> Json:
+    """llama.cpp's own `/completion` differs only in its names."""
+    if "content" not in record or not isinstance(record.get("stop"), bool):
+        return record
+    ending = ("length" if record.get("stop_type") == "limit" else "stop") if record["stop"] else None
+    return record | {"choices": [{"delta": {"content": record["content"]}, "finish_reason": ending}]}
 
 
 def _begin_another(events: Sequence[Event], transcript: Transcript) -> bool:
