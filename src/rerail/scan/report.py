@@ -48,6 +48,7 @@ def found_something(tally: Tally) -> bool:
 def _summary(tally: Tally, sentences: list[str]) -> Iterator[Block]:
     rate, limit = tally.overall, tally.token_limit
     replies = counted(rate.replies, "reply", "replies")
+    ended = counted(limit.replies, "reply", "replies")
     if rate.failures:
         yield Sentence(f"{rate.failures:,} of {replies} failed: {rate}.", "bad")
     elif rate.replies:
@@ -60,11 +61,11 @@ def _summary(tally: Tally, sentences: list[str]) -> Iterator[Block]:
     yield from map(Sentence, sentences)
     if limit.failures:
         yield Sentence(
-            f"{limit.failures:,} of the {limit.replies:,} with a known ending hit the token limit: {limit}. "
+            f"{limit.failures:,} of {ended} with a known ending hit the token limit: {limit}. "
             f"Of those, {tally.failed_at_token_limit:,} failed."
         )
     elif limit.replies:
-        yield Sentence(f"None of the {limit.replies:,} with a known ending hit the token limit.")
+        yield Sentence(f"Of {ended} with a known ending, none hit the token limit.")
     if wasted := _wasted(tally):
         yield Sentence(f"About {counted(wasted, 'token')} went to waste after the onsets.")
     if times := sorted(f"{finding.time:%Y-%m-%d %H:%M}" for finding in tally.findings if finding.time):

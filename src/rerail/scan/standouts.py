@@ -1,6 +1,6 @@
 """Where failures gather, said only when chance is an unlikely reason."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from rerail.report import Rate, percent
@@ -20,17 +20,7 @@ class _Contrast(NamedTuple):
 
 def standouts(rates: Mapping[Facet, Mapping[str, Rate]], failures: int) -> list[str]:
     """At most one sentence a facet, the strongest first. Fisher's exact test, with Bonferroni's correction."""
-    contrasts = [
-        _Contrast(
-            facet,
-            group.words,
-            sum((by_label[label] for label in group.labels), Rate(0, 0)),
-            sum((rate for label, rate in by_label.items() if label not in group.labels), Rate(0, 0)),
-        )
-        for facet, by_label in rates.items()
-        if len(by_label) > 1
-        for group in facet.groups(list(by_label))
-    ]
+    contrasts = [contrast for facet, by_label in rates.items() for contrast in _contrasts(facet, by_label)]
     marked = [
         c
         for c in contrasts
@@ -41,6 +31,14 @@ def standouts(rates: Mapping[Facet, Mapping[str, Rate]], failures: int) -> list[
         if chance * len(contrasts) <= _SIGNIFICANCE:
             sentences.setdefault(contrast.facet, _sentence(contrast, failures))
     return list(sentences.values())
+
+
+def _contrasts(facet: Facet, by_label: Mapping[str, Rate]) -> Iterator[_Contrast]:
+    total = sum(by_label.values(), Rate(0, 0))
+    for words, labels in facet.groups(list(by_label)):
+        inside = sum((by_label[label] for label in labels), Rate(0, 0))
+        if others := total.replies - inside.replies:
+            yield _Contrast(facet, words, inside, Rate(total.failures - inside.failures, others))
 
 
 def _chance(contrast: _Contrast) -> float:

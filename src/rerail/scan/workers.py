@@ -72,7 +72,7 @@ def _in_order(submit: Callable[[Batch], Future[Result]], batches: Iterable[Batch
 
 def _cores() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, 61)  # the most that a pool takes on Windows, and more than one reader can feed
+    return min(usable or 1, 61)  # the most that a pool takes on Windows
 
 
 def _knock(address: str) -> None:
