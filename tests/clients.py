@@ -170,9 +170,10 @@ async def _follow_response(stream, got):
 
 async def responses(ask, got):
     tools = [{"type": "function", **function["function"]} for function in ask.functions]
+    items = [{"type": "message"} | item for item in ask.messages]  # llama.cpp wants the type
     async with ask.openai() as sdk:
         body = ask.body(max_output_tokens=ask.max_tokens, tools=tools)
-        response = await sdk.responses.create(model=ask.model, input=ask.messages, stream=ask.stream, extra_body=body)
+        response = await sdk.responses.create(model=ask.model, input=items, stream=ask.stream, extra_body=body)
         if ask.stream:
             response = await _follow_response(response, got)
     _note(got, response)

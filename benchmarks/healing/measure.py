@@ -75,7 +75,7 @@ class Replayer:
         return response
 
 
-async def heal_all(url, cases, options):
+async def heal_all(url, cases):
     slots = asyncio.Semaphore(SLOTS)
     connector = aiohttp.TCPConnector(force_close=True)
     async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as http:
@@ -98,9 +98,7 @@ async def heal_all(url, cases, options):
             }
 
         async with listening(replayer.app) as upstream:
-            proxy = Proxy(
-                load(None, {"upstream": upstream, "engine": "llamacpp", "retry_share": 1, **options}), lambda _: None
-            )
+            proxy = Proxy(load(None, {"upstream": upstream, "engine": "llamacpp", "retry_share": 1}), lambda _: None)
             async with listening(proxy.app) as guard:
                 return await asyncio.gather(*(heal(guard, *numbered) for numbered in enumerate(cases)))
 
@@ -130,10 +128,9 @@ def main():
         if case["half"] == args.half and args.fault in case["fault"] and has_failed(case):
             failures[case["fault"]].append(case)
     for arm in args.arm:
-        penalties, options = ARMS[arm]
         for fault, cases in failures.items():
-            with engine(fault) as url, patch.object(LlamaCpp, "penalties", penalties):
-                results = asyncio.run(heal_all(url, cases[:: args.every], options))
+            with engine(fault) as url, patch.object(LlamaCpp, "penalties", ARMS[arm]):
+                results = asyncio.run(heal_all(url, cases[:: args.every]))
             with args.results.open("a") as output:
                 output.writelines(json.dumps(got | {"arm": arm, "half": args.half}) + "\n" for got in results)
             print(f"{arm} | {fault} | {summary(results)}", flush=True)

@@ -1,0 +1,44 @@
+"""Real engines, started once."""
+
+from pathlib import Path
+
+import pytest
+
+from testbed import servers
+
+NO_PENALTY = "PARAMETER repeat_penalty 1\n"
+# The imported template closes a final assistant message. This one leaves it open, and has tools and thinking.
+OPEN_TEMPLATE = '''TEMPLATE """{{ if .Tools }}<|im_start|>system
+Tools: {{ .Tools }}<|im_end|>
+{{ end }}{{ range $i, $m := .Messages }}<|im_start|>{{ .Role }}
+{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}
+{{- range .ToolCalls }}{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}{{ end }}
+{{- if gt (len (slice $.Messages $i)) 1 }}<|im_end|>
+{{ else if ne .Role "assistant" }}<|im_end|>
+<|im_start|>assistant
+{{ if and $.IsThinkSet $.Think }}<think>{{ end }}{{ end }}{{ end }}"""
+'''
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "real":
+            item.add_marker("real")
+
+
+@pytest.fixture(scope="session")
+def llamacpp():
+    with servers.llamacpp("Q8_0", "-t", "2") as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def thinking_llamacpp():
+    with servers.llamacpp("Q8_0", "-t", "2", "--chat-template-file", Path(__file__).with_name("think.jinja")) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def ollama():
+    with servers.ollama(m=NO_PENALTY, open=NO_PENALTY + OPEN_TEMPLATE) as url:
+        yield url

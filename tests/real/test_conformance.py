@@ -1,0 +1,96 @@
+"""Every API that each real engine has, streamed and whole, through the official SDKs."""
+
+import json
+
+import pytest
+
+from rerail import detect
+from tests.clients import APIS, say
+
+GREEDY = {"temperature": 0}
+# A small model goes on with any pattern that it is shown.
+VERSE = "Rain, rain, go away,\n"
+RUT = [{"role": "user", "content": "Sing."}, {"role": "assistant", "content": VERSE * 12}]
+CITY = {"type": "object", "properties": {"city": {"type": "string", "enum": ["Paris"]}}, "required": ["city"]}
+CALL = {
+    "type": "object",
+    "properties": {"name": {"const": "get_weather"}, "arguments": CITY},
+    "required": ["name", "arguments"],
+}
+PAIRS = [("llamacpp", api) for api in APIS if not api.startswith("api_")] + [("ollama", api) for api in APIS]
+
+pytestmark = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
+
+
+def looping(api):
+    """A request whose reply is a loop that nobody asked for."""
+    if api in ("completions", "api_generate"):
+        return {"prompt": "Write a lullaby about rain.", "sampling": GREEDY, "max_tokens": 500}
+    return {"prompt": "Sing.", "history": RUT, "sampling": GREEDY, "max_tokens": 500}
+
+
+@pytest.mark.parametrize(("engine", "api"), PAIRS)
+async def test_a_healthy_reply_is_the_engines_own(request, guard_for, engine, api, stream):
+    setup = await guard_for(request.getfixturevalue(engine))
+    asking = {"prompt": "The capital of France is", "stream": stream, "sampling": GREEDY, "max_tokens": 8}
+    await say(api, setup.direct, **asking)  # a cold cache can change greedy text
+    direct, guarded = await say(api, setup.direct, **asking), await say(api, setup.url, **asking)
+    assert guarded == direct and guarded.content and guarded.reason
+    assert not setup.incidents
+
+
+@pytest.mark.parametrize("mode", ["stop", "heal"])
+@pytest.mark.parametrize(("engine", "api"), PAIRS)
+async def test_a_real_loop_is_stopped_or_healed(request, guard_for, engine, api, stream, mode):
+    setup = await guard_for(request.getfixturevalue(engine), mode=mode)
+    asking = looping(api)
+    if (engine, api) == ("llamacpp", "completions"):  # the only one that applies no template
+        asking["prompt"] = f"<|im_start|>user\n{asking['prompt']}<|im_end|>\n<|im_start|>assistant\n"
+    got = await say(api, setup.url, stream=stream, **asking)
+    assert got.note["kind"] == "loop" and got.note["discarded_tokens"] > 0
+    left = detect(got.content, truncated=True)
+    assert got.content.strip() and (not left or (mode == "stop" and len(got.content) - left.onset <= 400))
+    assert 0 < got.usage[1] <= 500
+    if mode == "stop":
+        assert (got.reason, got.note["action"]) == ("length", "stopped")
+    else:
+        assert (got.note["action"], got.note["retries"][0]) == ("healed", "repetition penalty")
+
+
+@pytest.mark.parametrize(
+    ("engine", "api"),
+    [(e, api) for e in ("thinking_llamacpp", "ollama") for api in ("chat", "messages", "responses")]
+    + [("ollama", "api_chat")],
+)
+async def test_reasoning_is_closed_at_its_limit(request, guard_for, engine, api, stream):
+    setup = await guard_for(request.getfixturevalue(engine), max_reasoning=6)
+    think = {"api_chat": {"think": True}, "messages": {"thinking": {"type": "enabled", "budget_tokens": 1024}}}
+    asking = {"model": "open", "sampling": GREEDY, "max_tokens": 30, "extra": think.get(api, {})}
+    got = await say(api, setup.url, "Describe a lighthouse in detail.", stream=stream, **asking)
+    assert (got.note["kind"], got.note["action"], got.note["retries"]) == (
+        "long-reasoning",
+        "healed",
+        ["reasoning closed"],
+    )
+    assert got.content.strip() and 0 < len(got.reasoning.split()) <= 7
+
+
+@pytest.mark.parametrize(
+    ("engine", "api", "forced"),
+    [
+        ("thinking_llamacpp", "chat", {"tool_choice": "required", "parallel_tool_calls": False}),
+        ("thinking_llamacpp", "responses", {"tool_choice": "required", "parallel_tool_calls": False}),
+        ("thinking_llamacpp", "messages", {"tool_choice": {"type": "any"}}),
+        ("ollama", "api_chat", {"format": CALL, "think": False}),
+    ],
+)
+async def test_a_real_tool_call_arrives_whole(request, guard_for, engine, api, forced, stream):
+    setup = await guard_for(request.getfixturevalue(engine))
+    if engine != "ollama":
+        forced = forced | {"chat_template_kwargs": {"enable_thinking": False}}
+    shown = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Paris"}}\n</tool_call>'
+    history = [{"role": "user", "content": "Weather in Paris?"}, {"role": "assistant", "content": shown}]
+    asking = {"model": "open", "tools": CITY, "sampling": GREEDY, "max_tokens": 80, "extra": forced, "history": history}
+    got = await say(api, setup.url, "Weather in Paris?", stream=stream, **asking)
+    assert [(name, json.loads(arguments)) for name, arguments in got.calls[:1]] == [("get_weather", {"city": "Paris"})]
+    assert got.note is None
