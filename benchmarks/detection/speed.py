@@ -41,14 +41,14 @@ def cpu_per_character(contenders: dict[str, Contender], rows: list[dict]) -> dic
 
 
 def feed_timed(text: str, prompt: str) -> tuple[int, float, float]:
-    """Characters read, CPU seconds, and the longest single call."""
+    """Characters read, CPU seconds with the clock's own cost, and the longest single call."""
     detector = Detector(prompt=prompt)
     total = longest = 0.0
     for start in range(0, len(text), DELTA):
         delta = text[start : start + DELTA]
-        before = time.perf_counter()
+        before = time.thread_time()
         finding = detector.feed(delta)
-        took = time.perf_counter() - before
+        took = time.thread_time() - before
         total, longest = total + took, max(longest, took)
         if finding:
             break
@@ -90,7 +90,7 @@ def main() -> None:
 
     # Replies with no markup or fence left open, so that they are still healthy when joined.
     texts = (row["text"] for row in rows if row["text"].count("```") % 2 == 0 and not detect(row["text"]))
-    healthy = "\n\n".join(f"Reply {n} follows:\n{text}" for n, text in enumerate(texts))
+    healthy = "\n\n".join(f"Reply {n} follows:\n{text} (End.)" for n, text in enumerate(texts))
     print("\n| Stress | Characters read | µs a character | Longest `feed`, ms |\n|---|--:|--:|--:|")
     for name, text, prompt in stresses(healthy):
         read, total, longest = map(min, feed_timed(text, prompt), feed_timed(text, prompt))

@@ -62,7 +62,8 @@ HEALTHY = {
     "คอมเพรสเซอร์อัดไอของสารทำความเย็น"
     "จนมีอุณหภูมิสูงกว่าห้อง จากนั้นไอจะควบแน่นและคายพลังงานให้กับน้ำในระบบ เมื่ออากาศหนาวจัดประสิทธิภาพจะลดลง "
     "แต่เครื่องรุ่นใหม่ยังทำงานได้ดี และประหยัดไฟมากกว่าเครื่องทำความร้อนทั่วไปหลายเท่า",
-    "chinese with code": "先用`git status`确认工作区是否干净，再执行`git rebase -i HEAD~3`。如果出现conflict，打开文件手动合并，"
+    "chinese with code": "先用`git status`确认工作区是否干净，"
+    "再执行`git rebase -i HEAD~3`。如果出现conflict，打开文件手动合并，"
     "然后`git add`并继续。推送时不要用`--force`，改用`--force-with-lease`，这样不会覆盖同事的commit。万一弄错了，"
     "可以在reflog里找到原来的HEAD，用`git reset --hard`回去。CI里的cache key最好带上lockfile的hash，"
     "否则依赖更新以后pipeline还会用旧的node_modules，排查起来非常麻烦。最后记得在PR描述里写清楚改动的原因。",

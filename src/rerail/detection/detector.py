@@ -68,7 +68,7 @@ class Detector:
         self._rules = [rule for kind, rule in rules.items() if kind in wanted]
         self._markup = Markup(lexicon, context, channel, wanted, self._noise_sink())
         self._reads_markup = channel != "tool_args"  # there, markers are data
-        self._is_plain = (lexicon.openers if self._reads_markup else frozenset()).isdisjoint
+        self._openers = lexicon.openers if self._reads_markup else frozenset()
         self._find_start = lexicon.find_start
 
         self.suspect_from = None
@@ -77,15 +77,15 @@ class Detector:
         self._pending = ""  # the text since the last step
         self._lexed = 0  # how much of it the markup rules have read
         self._stride = _CLEAR_STRIDE
-        self._wake_at = 0  # until _pending is this long, a plain delta costs only the append
+        self._wake_at = 0  # until _pending is this long, a delta that opens no marker costs only the append
         self._stepped_suspect: int | None = None
 
     def feed(self, delta: str) -> Finding | None:
         """Read the next piece of text. A finding is a loop, garble or runaway: stop reading."""
         self._pending = pending = self._pending + delta
-        if len(pending) < self._wake_at and self._is_plain(delta):
+        if len(pending) < self._wake_at and self._openers.isdisjoint(delta):
             return None
-        return self._advance()
+        return self._advance(len(delta))
 
     def finish(self, truncated: bool = False) -> Finding | None:
         """End the text, with `truncated` if a token limit cut it.
@@ -101,7 +101,7 @@ class Detector:
             self._finding = finding or self._markup.leaks.first
         return self._finding
 
-    def _advance(self) -> Finding | None:
+    def _advance(self, fresh: int) -> Finding | None:
         if self._finished:
             self._pending = ""
             return self._finding
@@ -111,7 +111,8 @@ class Detector:
         if not self._reads_markup:
             return None
         pending, markup = self._pending, self._markup
-        if markup.alert or self._find_start(pending, self._lexed):
+        # One character further back, a newline may have been waiting for this delta.
+        if markup.alert or self._find_start(pending, len(pending) - fresh - 1):
             if finding := markup.feed(pending[self._lexed :]):
                 return self._conclude(finding)
             self._lexed = len(pending)

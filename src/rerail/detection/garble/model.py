@@ -40,11 +40,11 @@ class Model:
 
     def is_plainly_healthy(self, window: str) -> bool:
         """Settles nearly all healthy text in a few microseconds, by counting only what the gate asks for."""
-        shape, total = outline(window).decode(), 0.0
+        in_outline, in_window, total = outline(window).decode().count, window.count, 0.0
         for node, bar in self.gate:
             while node.__class__ is list:
                 piece, threshold, fewer, more = node
-                count = window.count(piece[1:]) if piece[0] == "=" else shape.count(piece)
+                count = in_outline(piece) if piece[0] != "=" else in_window(piece[1:])
                 node = fewer if count <= threshold else more
             total += node
             if total < bar:

@@ -23,7 +23,7 @@ _WHEN_HURRIED = 0.5
 def _echoes(text: str) -> bool:
     """Whether two of three recent phrases are on their third use. Until then only an exact cycle can be on."""
     middle, first = text[-56:-40], text[-96:-80]
-    if text[-64:].isspace():
+    if middle.isspace() and first.isspace():
         return True
     if text.count(text[-16:]) > 2:
         return text.count(middle) > 2 or text.count(first) > 2
@@ -35,7 +35,8 @@ class Loop:
     def __init__(self, prompt: Prompt, patience: float) -> None:
         self.suspect_from: int | None = None
         self._prompt, self._patience = prompt, patience
-        self._rules = (Cycle(prompt), Rehash(prompt), Rut(prompt), Stall(prompt))
+        self._cycle = Cycle(prompt)
+        self._looser_rules = (Rehash(prompt), Rut(prompt), Stall(prompt))
         self._text = ""
         self._end = 0
         self._suspicions: list[Suspicion] = []
@@ -46,14 +47,17 @@ class Loop:
     def step(self, chunk: str) -> Finding | None:
         text = self._text = self._text[-_WINDOW:] + chunk
         end = self._end = self._end + len(chunk)
-        rules = self._rules if self._suspicions or _echoes(text) else self._rules[:1]
-        self._suspicions = [suspicion for rule in rules if (suspicion := rule.step(text, chunk, end))]
+        cycle = self._cycle.step(text, chunk, end)
+        if not (cycle or self._suspicions or _echoes(text)):
+            return None
+        looser = (rule.step(text, chunk, end) for rule in self._looser_rules)
+        self._suspicions = [suspicion for suspicion in (cycle, *looser) if suspicion]
         if not self._suspicions:
             self.suspect_from, self._hurried, self._is_own = None, False, False
             return None
         onset = min(suspicion.onset for suspicion in self._suspicions)
         if self._is_copy(end - onset):
-            self.suspect_from, self._suspicions = None, []
+            self.suspect_from, self._suspicions, self._hurried = None, [], False
             return None
         self.suspect_from = onset
         return self._confirm(_WHEN_HURRIED if self._hurried else 1)
