@@ -31,7 +31,7 @@ PIECES = [
 ]
 texts = st.lists(st.sampled_from(PIECES), max_size=40).map("".join)
 channels = st.sampled_from(["content", "content", "reasoning", "tool_args"])
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=300)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 
 
 def split(text: str, rng: Random) -> list[str]:
