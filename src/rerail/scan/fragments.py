@@ -1,12 +1,13 @@
 """Strays too small to be a failure. A cache that is going bad shows them before it shows salad."""
 
 import re
+from itertools import islice
 from typing import NamedTuple
 
-from rerail.scan.scripts import LETTERS, RUNS
+from rerail.scan.scripts import RUNS
 
 # Latin and Greek belong in every language's technical text, and Han in Japanese and Korean.
-_FOREIGN = re.compile("|".join(f"(?P<{s}>[{LETTERS[s]}]++)" for s in LETTERS if s not in ("Latin", "Greek")))
+_FOREIGN = [script for script in RUNS if script not in ("Latin", "Greek")]
 _AT_HOME_WITH = {"Han": ("Kana", "Hangul"), "Kana": ("Han",)}
 _LONGEST_STRAY, _MOST_STRAYS, _FEWEST_OTHERS = 12, 3, 40  # letters; runs of one script; characters around them
 
@@ -26,9 +27,9 @@ def first_fragment(text: str, prompt: str) -> Fragment | None:
 
 
 def _foreign_token(text: str, prompt: str) -> Fragment | None:
-    runs: dict[str, list[re.Match[str]]] = {}
-    for run in _FOREIGN.finditer(text):
-        runs.setdefault(str(run.lastgroup), []).append(run)
+    alphabet = "".join(set(text))
+    present = [script for script in _FOREIGN if RUNS[script].search(alphabet)]
+    runs = {script: list(islice(RUNS[script].finditer(text), _MOST_STRAYS + 1)) for script in present}
     for script, found in runs.items():
         if len(found) > _MOST_STRAYS or any(len(runs.get(s, ())) > len(found) for s in _AT_HOME_WITH.get(script, ())):
             continue

@@ -2,7 +2,7 @@
 
 import re
 
-LETTERS = {
+_LETTERS = {
     "Latin": "A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f\u1e00-\u1eff",
     "Han": "\u3400-\u4dbf\u4e00-\u9fff",
     "Kana": "\u3041-\u3096\u30a1-\u30fa",
@@ -14,4 +14,4 @@ LETTERS = {
     "Indic": "\u0900-\u0dff",
     "Thai": "\u0e01-\u0e4e",
 }
-RUNS = {script: re.compile(f"[{letters}]+") for script, letters in LETTERS.items()}
+RUNS = {script: re.compile(f"[{letters}]+") for script, letters in _LETTERS.items()}
