@@ -1,6 +1,6 @@
 import pytest
 
-from rerail.scan.masking import masked
+from rerail.report.masking import masked
 
 KEY = "aB3" * 12  # assembled here, so that no scanner takes this file for a leak
 

@@ -58,7 +58,7 @@ async def test_a_recorded_request_has_no_keys(served, tmp_path, caplog):
     await say("messages", guard.url, prompt, extra={"mcp_servers": [{"authorization_token": "hunter22"}]})
     (incident,) = await guard.incidents()
     request = (await guard.get(f"api/incidents/{incident['id']}"))[1]["request"]
-    assert request["messages"][0]["content"] == "Mine is [removed], and the other is [removed]."
+    assert request["messages"][0]["content"] == "Mine is [masked], and the other is [masked]."
     assert request["max_tokens"] == 20_000
     everything = b"".join(path.read_bytes() for path in tmp_path.iterdir()) + caplog.text.encode()
     assert not any(key in everything for key in (b"client-key", b"hunter22", b"sk-abcdef"))

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from rerail.report.masking import MASK, SECRET_NAME, masked
 from rerail.scan.history import texts_of
-from rerail.scan.masking import MASK, SECRET_NAME, masked
 from rerail.scan.reading import Logs
 from rerail.scan.reply import Reply
 from rerail.scan.values import embedded

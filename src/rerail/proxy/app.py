@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from typing import Any, cast, get_args
 
@@ -11,6 +11,7 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
+from rerail.detection import Detector
 from rerail.engines import ENGINES, Upstream
 from rerail.engines.client import Client, base_url, bearer, new_session
 from rerail.guard import Incident, Mode, Policy, history
@@ -39,7 +40,10 @@ class Proxy:
     upstream: Upstream
 
     def __init__(
-        self, settings: Settings, report: Callable[[Outcome], None], total_in_flight: Callable[[int], int] = int
+        self,
+        settings: Settings,
+        report: Callable[[Outcome], Awaitable[None] | None],
+        total_in_flight: Callable[[int], int] = int,
     ) -> None:
         """`report` hears of every reply. `total_in_flight` adds the other workers' requests to this one's."""
         self.settings = settings
@@ -54,6 +58,7 @@ class Proxy:
 
     async def _connected(self, app: web.Application) -> AsyncIterator[None]:
         settings = self.settings
+        Detector()  # loads its model now, and not before somebody's first token
         async with new_session() as session:
             self.upstream = Upstream(session, base_url(settings.upstream), settings.engine)
             if settings.fallback:
@@ -151,7 +156,8 @@ class Proxy:
                 outcome.incidents.append(Incident(failure=repeated, action="observed"))
             if outcome.incidents and ask.has_history:
                 outcome.degenerate_history = await asyncio.to_thread(history.is_degenerate, ask.original.body, policy)
-            self._report(outcome)
+            if pending := self._report(outcome):
+                await pending
         except Exception:
             log.exception("A reply could not be recorded.")
 

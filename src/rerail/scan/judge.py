@@ -5,8 +5,8 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from rerail.detection import detect
+from rerail.report.masking import masked
 from rerail.scan.fragments import first_fragment
-from rerail.scan.masking import masked
 from rerail.scan.reply import Failure, Passage, Reply
 from rerail.scan.values import estimated_tokens
 

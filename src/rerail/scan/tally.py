@@ -8,9 +8,9 @@ import msgspec
 
 from rerail.detection import KINDS
 from rerail.report import Rate
+from rerail.report.masking import masked
 from rerail.scan.facets import FACETS, LENGTH, TIME, Facet, coarsened
 from rerail.scan.judge import Stray, Verdict
-from rerail.scan.masking import masked
 from rerail.scan.reply import Failure, Reply
 from rerail.scan.source import Source
 

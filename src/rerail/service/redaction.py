@@ -6,11 +6,10 @@ from typing import Any
 
 import msgspec
 
+from rerail.report.masking import MASK, SECRET_NAME, masked
 from rerail.wire.events import Json
 
-REMOVED = "[removed]"
-_KEY_NAME = re.compile(r"(?:api[-_]?key|authorization|token|secret|password|cookie|cache_salt)$", re.IGNORECASE)
-_KEY_SHAPE = r"\b(?:sk|hf|ghp|gho|github_pat|xox[bp])[-_][\w-]{16,}|\bAKIA[A-Z0-9]{16}\b"
+_KEY_NAME = re.compile(rf"(?:{SECRET_NAME}|authorization|cookie|cache_salt)$", re.IGNORECASE)
 _SHORTEST_KEY = 8  # a dummy such as "none" is also a word
 
 
@@ -18,11 +17,13 @@ class Redactor:
     """Knows a client's own keys from its headers, and others by their names and shapes."""
 
     def __init__(self, headers: Mapping[str, str]) -> None:
-        own = (value.rpartition(" ")[2] for name, value in headers.items() if _KEY_NAME.search(name))
-        self._keys = re.compile("|".join([*(re.escape(key) for key in own if len(key) >= _SHORTEST_KEY), _KEY_SHAPE]))
+        offered = (value.rpartition(" ")[2] for name, value in headers.items() if _KEY_NAME.search(name))
+        self._own_keys = [key for key in offered if len(key) >= _SHORTEST_KEY]
 
     def text(self, text: str) -> str:
-        return self._keys.sub(REMOVED, text)
+        for key in self._own_keys:
+            text = text.replace(key, MASK)
+        return masked(text)
 
     def request(self, body: Json) -> str:
         return msgspec.json.encode(self._value("", body)).decode()
@@ -32,6 +33,6 @@ class Redactor:
             return {key: self._value(key, item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._value(name, item) for item in value]
-        if isinstance(value, str):
-            return REMOVED if _KEY_NAME.search(name) else self.text(value)
+        if isinstance(value, str) and not value.startswith("data:"):
+            return MASK if _KEY_NAME.search(name) else self.text(value)
         return value

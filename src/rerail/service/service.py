@@ -53,9 +53,12 @@ class Service:
         await asyncio.to_thread(self.store.close)
         log.removeHandler(self.metrics)
 
-    def _report(self, outcome: Outcome) -> None:
-        self._recorder.record(outcome)
+    async def _report(self, outcome: Outcome) -> None:
         self._sickness.note(outcome)
+        if outcome.incidents and self.settings.record:  # masking a long request would hold up every stream
+            await asyncio.to_thread(self._recorder.record, outcome)
+        else:
+            self._recorder.record(outcome)
 
     async def state(self) -> str:
         """`ready`, `sick` or `unreachable`."""
