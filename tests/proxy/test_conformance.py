@@ -46,7 +46,7 @@ async def test_a_bad_reply_is_healed_from_what_the_client_has(guarded, api, stre
         assert got.content == REST  # nothing was sent, so it began afresh
     else:
         assert got.content == kept_by(setup.seen[1]) + REST
-        assert got.content.startswith(GOOD[:-200])
+        assert got.content.startswith(GOOD[:-100])
         assert len(got.content) <= len(GOOD + REST) + 400
     assert await setup.seen[0].was_aborted()
     assert got.usage[1] == pytest.approx(Reply(got.content).tokens, rel=0.05)

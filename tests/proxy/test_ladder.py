@@ -41,9 +41,9 @@ async def test_greedy_decoding_gets_no_new_seed(guarded):
 
 async def test_a_penalty_that_the_client_set_stays(guarded):
     setup = await guarded(LOOPS, Reply(REST))
-    await say("chat", setup.url, sampling={"frequency_penalty": 0.1})
-    assert setup.seen[1].body["frequency_penalty"] == 0.1
-    assert setup.seen[1].body["repetition_penalty"] > 1
+    await say("chat", setup.url, sampling={"repetition_penalty": 1.01})
+    assert setup.seen[1].body["repetition_penalty"] == 1.01
+    assert setup.seen[1].body["frequency_penalty"] > 0
 
 
 async def test_a_retry_gets_what_is_left_of_the_token_limit(guarded):

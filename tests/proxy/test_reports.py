@@ -21,7 +21,7 @@ async def test_salad_on_a_cached_prefix(guarded, api):
     first, retry = setup.seen
     assert (got.reason, got.note["kind"], got.note["retries"]) == ("stop", "garble", ["prefix cache bypassed"])
     assert got.content == retry.prefill["content"] + "先修改启动脚本。"
-    assert got.content.startswith(CHINESE[:100]) and len(got.content) <= len(CHINESE) + 400
+    assert got.content.startswith(CHINESE[:-100]) and len(got.content) <= len(CHINESE) + 400
     assert (retry.path, retry.body["continue_final_message"]) == ("/v1/chat/completions", True)
     if api == "chat":
         assert [other.body for other in setup.upstream.others if "abort" in other.path] == [{"rid": first.body["rid"]}]

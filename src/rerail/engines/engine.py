@@ -82,9 +82,10 @@ class Engine:
     def penalty(self, asked: Json, level: int) -> Json:
         wanted = self.penalties[level - 1] if self.penalties else {}
         free = {field: value for field, value in wanted.items() if asked.get(field) is None}
-        if wanted and not free and asked.get("presence_penalty") is None:
-            return {"presence_penalty": 0.75 * level}
-        return free
+        if not wanted or any(field.endswith(("_penalty", "_multiplier")) for field in free):
+            return free
+        spare = next((field for field in ("frequency_penalty", "presence_penalty") if asked.get(field) is None), None)
+        return {spare: 0.5 * level} if spare else {}
 
     def bypass(self, salt: str) -> Json:
         return {"cache_salt": salt} if self.salts else {}
@@ -113,10 +114,7 @@ class RunningUsage(Engine):
     """vLLM and SGLang, which can put usage on every chunk and keep a cache apart by its salt."""
 
     salts = True
-    penalties = (
-        {"frequency_penalty": 0.5, "repetition_penalty": 1.1},
-        {"frequency_penalty": 1.0, "repetition_penalty": 1.2},
-    )
+    penalties = ({"repetition_penalty": 1.2}, {"repetition_penalty": 1.35})
 
     def streaming(self, request: Request) -> Outgoing:
         outgoing = super().streaming(request)

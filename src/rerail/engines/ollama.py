@@ -6,11 +6,16 @@ from rerail.engines.client import Client
 from rerail.engines.engine import Engine, with_prefill
 from rerail.guard import Prefix, Retry
 from rerail.wire.ask import CHAT, Ask, Request, given
-from rerail.wire.events import Json
 from rerail.wire.ollama import API_CHAT, API_GENERATE
 from rerail.wire.ollama.request import SAME_IN_CHAT
 
 _RENDER_SECONDS = 30  # the model may have to load
+
+
+class _Options(Engine):
+    """What Ollama's own API takes. Its OpenAI endpoints have no repetition penalty."""
+
+    penalties = ({"repeat_penalty": 1.2, "repeat_last_n": 1024}, {"repeat_penalty": 1.35, "repeat_last_n": 1024})
 
 
 class Ollama(Engine):
@@ -19,61 +24,51 @@ class Ollama(Engine):
     version_at = ("/api/version", "version")
 
     async def spell(self, client: Client, ask: Ask, retry: Retry, salt: str) -> Request | None:
-        fresh = replace(retry, keep=Prefix())
-        if ask.original.path in (API_CHAT, API_GENERATE) and not retry.fallback:
-            request = self._native(ask, fresh)
-        else:
-            request = await super().spell(client, ask, fresh, salt)
-        if request is None or not retry.keep:
-            return request
-        path, body = request
-        if "messages" in body:
-            field = "thinking" if path == API_CHAT else "reasoning"
-            prefilled = Request(path, with_prefill(body, retry.keep.content, **{field: retry.keep.reasoning}))
+        # A client of Ollama's own API stays on it, since other options would reload the model.
+        stays = ask.original.path in (API_CHAT, API_GENERATE) and not retry.fallback
+        native = _changed(ask.original if stays else _as_generate(ask.portable), retry)
+        fresh = native if stays else await super().spell(client, ask, replace(retry, keep=Prefix()), salt)
+        if fresh is None or not retry.keep:
+            return fresh
+        is_chat = "messages" in fresh.body
+        if is_chat:
+            reasoning = {"thinking" if stays else "reasoning": retry.keep.reasoning}
+            prefilled = Request(fresh.path, with_prefill(fresh.body, retry.keep.content, **reasoning))
             if _leaves_open(await _render(client, prefilled), retry.keep):
                 return prefilled
         # A raw prompt can always be continued, but then nothing parses reasoning or tool calls.
-        if retry.keep.reasoning or ask.tools or ask.has_images or ask.portable.body.get("logprobs"):
+        if not native or retry.keep.reasoning or ask.tools or ask.has_images or ask.portable.body.get("logprobs"):
             return None
-        native = _as_native(request)
-        prompt = body["prompt"] if body.get("raw") else await _render(client, request if "messages" in body else native)
-        raw = given(model=body.get("model"), keep_alive=body.get("keep_alive"), raw=True)
-        raw |= {"prompt": prompt + retry.keep.content, "options": _looking_back(retry) | native.body["options"]}
-        return Request(API_GENERATE, raw) if prompt else None
-
-    def _native(self, ask: Ask, retry: Retry) -> Request | None:
-        """Stays on the client's own API, since other options there would reload the model."""
-        path, body = ask.original
-        options = body.get("options") or {}
-        changes = self.changes(options, retry, "")
-        if changes is None or retry.require_call:
-            return None
-        options = _looking_back(retry) | options | changes | given(num_predict=retry.max_tokens)
-        return Request(path, body | {"options": options} | ({"raw": False} if retry.templated else {}))
+        prompt = (
+            native.body["prompt"] if native.body.get("raw") else await _render(client, fresh if is_chat else native)
+        )
+        same = {key: native.body[key] for key in ("model", "options", "keep_alive") if key in native.body}
+        return Request(API_GENERATE, same | {"prompt": prompt + retry.keep.content, "raw": True}) if prompt else None
 
 
-def _looking_back(retry: Retry) -> Json:
-    """By default a penalty sees 64 tokens, less than many a loop's period."""
-    return {"repeat_last_n": 512} if retry.penalty else {}
+def _changed(request: Request, retry: Retry) -> Request | None:
+    path, body = request
+    options = body.get("options") or {}
+    changes = _Options().changes(options, retry, "")
+    if changes is None or retry.require_call:
+        return None
+    options = options | changes | given(num_predict=retry.max_tokens)
+    return Request(path, body | {"options": options} | ({"raw": False} if retry.templated else {}))
+
+
+def _as_generate(request: Request) -> Request:
+    body = request.body
+    options = {"temperature": 1.0, "top_p": 1.0}  # the defaults of the OpenAI endpoints
+    options |= {key: body[key] for key in SAME_IN_CHAT if body.get(key) is not None}
+    stop = {"stop": [body["stop"]]} if isinstance(body.get("stop"), str) else {}
+    return Request(API_GENERATE, given(model=body.get("model"), prompt=body.get("prompt"), options=options | stop))
 
 
 def _leaves_open(prompt: str, keep: Prefix) -> bool:
     if keep.content or keep.thinking:
         return prompt.rstrip().endswith((keep.content or keep.reasoning).strip())
-    _, found, after = prompt.rpartition(keep.reasoning.strip())
+    _, found, after = prompt.rpartition(keep.reasoning.strip() or "<think>")
     return bool(found) and after.strip() == "</think>"
-
-
-def _as_native(request: Request) -> Request:
-    path, body = request
-    if path in (API_CHAT, API_GENERATE):
-        return request
-    # The OpenAI endpoints have their own defaults.
-    options = {"temperature": 1.0, "top_p": 1.0} | {key: body[key] for key in SAME_IN_CHAT if body.get(key) is not None}
-    options |= given(num_predict=body.get("max_tokens"))
-    if isinstance(options.get("stop"), str):
-        options["stop"] = [options["stop"]]
-    return Request(API_GENERATE, given(model=body.get("model"), prompt=body.get("prompt"), options=options))
 
 
 async def _render(client: Client, request: Request) -> str:

@@ -116,7 +116,7 @@ LADDER: tuple[Rung, ...] = (
 )
 
 
-def climb(now: Situation, last: Retry, tried: Container[Rung]) -> Iterator[tuple[Rung, Retry]]:
+def options(now: Situation, last: Retry, tried: Container[Rung]) -> Iterator[tuple[Rung, Retry]]:
     """The retries worth making, best first. The next is for when the engine cannot make the one before."""
     for rung in LADDER:
         if last.fallback or rung in tried or not (retry := rung(now, last)):

@@ -29,7 +29,6 @@ from rerail.wire.openai import ChunkReader
 
 TICK = 0.2  # seconds
 MAX_WHOLE_REPLY = 256 * 2**20  # bytes of the upstream's stream, all of which wait in memory
-_LARGE_CHUNK = 16_384
 _ABOUT_STREAMING = re.compile(rb"\bstream")
 _OPENING = 1_024
 _REPLY_ID = re.compile(rb'"id": ?"([\w.:-]+)"')
@@ -141,10 +140,9 @@ class Exchange:
             self._downstream.whole = self._downstream.whole or body
             self._opening = self._opening or body[:_OPENING]
             return await self._decide(self._guard.receive, [reader.whole(body)], monotonic())
-        intake, chunk = Intake(reply.content), b""
+        intake = Intake(reply.content)
         while self._guard.reading:
-            # A large chunk means that we are behind already.
-            chunk = await intake.read(after_nap=self._guard.holding and len(chunk) < _LARGE_CHUNK)
+            chunk = await intake.read(may_nap=self._guard.holding)
             self._heard = now = monotonic()
             self._opening = self._opening or chunk[:_OPENING]
             if not self._ask.stream and reply.content.total_bytes > MAX_WHOLE_REPLY:

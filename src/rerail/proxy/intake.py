@@ -9,22 +9,24 @@ import asyncio
 import aiohttp
 
 NAP = 0.06  # seconds
+_FAST = 100_000  # bytes a second; such a stream comes in batches anyway, and a nap would cost many tokens at a cut
 
 
 class Intake:
     def __init__(self, body: aiohttp.StreamReader) -> None:
         self._body = body
         self._loop = asyncio.get_running_loop()
+        self._began = self._loop.time()
         self._napping: asyncio.Future[None] | None = None
         self._broken: BaseException | None = None
         body.on_eof(self._wake)
 
-    async def read(self, *, after_nap: bool) -> bytes:
+    async def read(self, *, may_nap: bool) -> bytes:
         """What has arrived, or nothing at the end."""
         body = self._body
         if self._broken:
             raise self._broken
-        if after_nap and not body.is_eof():
+        if may_nap and not body.is_eof() and body.total_bytes < (self._loop.time() - self._began) * _FAST:
             self._napping = self._loop.create_future()
             self._loop.call_later(NAP, self._wake)
             await self._napping
@@ -32,7 +34,7 @@ class Intake:
             # aiohttp would raise at once, and lose what arrived before the connection broke.
             body.set_exception(None)  # type: ignore[arg-type]
             self._broken = broken
-            return body.read_nowait() or await self.read(after_nap=False)
+            return body.read_nowait() or await self.read(may_nap=False)
         return await body.readany()
 
     def _wake(self) -> None:
