@@ -1,3 +1,5 @@
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -14,6 +16,8 @@ def demo(
     from rerail.demo import DemoError, show_live, show_recorded
     from rerail.proxy.server import run
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # token salad does not fit every console's encoding
     try:
         run(show_live(url, model, api_key) if url else show_recorded())
     except DemoError as error:
