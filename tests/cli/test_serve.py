@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from rerail.cli import app
+from rerail.engines.client import base_url
 from rerail.proxy.settings import load
 
 UPSTREAM = "http://127.0.0.1:9"
@@ -26,6 +27,7 @@ def refusal(*arguments, **options):
         (["http://127.0.0.1:port"], "write it like"),
         (["http://me:secret@127.0.0.1"], "has a password in it"),
         ([UPSTREAM, "--fallback", "nowhere"], "fallback: this is not a server's URL"),
+        ([UPSTREAM, "--fallback-model", "big"], "needs a fallback URL"),
         ([UPSTREAM, "--engine", "vlm"], "use vllm, sglang"),
         ([UPSTREAM, "--kind", "loops"], "unknown kind 'loops'"),
         ([UPSTREAM, "--max-reasoning", "0"], "max_reasoning"),
@@ -36,6 +38,11 @@ def refusal(*arguments, **options):
 def test_a_bad_option_gets_one_line(arguments, message):
     line = refusal(*arguments)
     assert message in line and "secret" not in line
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/v1", "/v1/", "/v1/chat/completions", "/api/chat"])
+def test_an_upstream_may_be_pasted_with_its_endpoint(ending):
+    assert str(base_url(f"{UPSTREAM}/team{ending}")) == f"{UPSTREAM}/team"
 
 
 def test_a_busy_port_gets_one_line():

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from rerail import Detector
+from rerail import Detector, detect
 from tests.detection.support import ANSWER, FOREIGN, MIXED_SALAD, PROSE, SOUP, WORDS, judge, released, salad
 
 ENDINGS = "ation ively ments ocado urtle Handler ographic ibility esque _id ship olution iance".split()
@@ -106,3 +106,10 @@ def test_a_short_burst_is_held_and_then_released():
     assert detector.suspect_from <= 412
     assert detector.feed(" " + PROSE[412:] + ANSWER) is None
     assert detector.suspect_from is None
+
+
+def test_scripts_glued_from_a_few_pieces_are_garble():
+    rng = Random(0)
+    starts, middles = ["zx", "Ж", "的", "ing", "});", "ك", "_ptr", "한"], ["qe", "中", "ß", "()", "ы", "99"]
+    words = (rng.choice(starts) + rng.choice(middles) + chr(rng.randint(0x4E00, 0x6000)) for _ in range(400))
+    assert detect(" ".join(words)).kind == "garble"

@@ -86,7 +86,8 @@ BAD_REPLIES = {
 @pytest.mark.parametrize("api", BAD_REPLIES)
 async def test_history_is_cleaned_the_same_way_on_every_turn(guarded, api):
     setup = await guarded(Reply(ANSWER), clean_history=True)
-    pasted = {"role": "user", "content": "What is this? " + "abc " * 2000}
+    pasted = {"type": "message"} if api == "responses" else {}
+    pasted |= {"role": "user", "content": "What is this? " + "abc " * 2000}
     history = [{"role": "user", "content": "Go."}, *BAD_REPLIES[api]]
     await say(api, setup.url, history=history)
     await say(api, setup.url, history=[*history, pasted, {"role": "assistant", "content": REST}])

@@ -1,9 +1,11 @@
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from rerail.cli.errors import give_up
 from rerail.cli.output import FormatOption, OutputOption, emit
+
+Kind = Literal["loop", "garble", "runaway", "leak", "empty", "long-reasoning", "repeated-call", "suspect"]
 
 
 def incidents(
@@ -14,7 +16,7 @@ def incidents(
     ] = None,
     since: Annotated[str | None, typer.Option(help="A span such as 24h or 7d, or a date.")] = None,
     model: Annotated[str | None, typer.Option(help="Only this model's.")] = None,
-    kind: Annotated[str | None, typer.Option(help="Only this kind, such as loop.")] = None,
+    kind: Annotated[Kind | None, typer.Option(help="Only this kind.", case_sensitive=False)] = None,
     limit: Annotated[int, typer.Option(min=0, help="The newest N, or 0 for all.", metavar="N")] = 50,
     format: FormatOption = None,
     output: OutputOption = None,
@@ -26,7 +28,7 @@ def incidents(
         database = Database(db)
         if database.file and not database.file.exists() and db:
             give_up(f"There is no database at {database.name}. Give the --db that the guard was given.")
-        selection = queries.Selection(queries.moment(since) if since else 0, model, kind and kind.lower(), id)
+        selection = queries.Selection(queries.moment(since) if since else 0, model, kind, id)
         found = queries.incidents(database, selection, limit + 1 if limit else None, with_requests=True)
         database.close()
     except (StoreError, ValueError) as error:

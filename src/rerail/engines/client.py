@@ -1,5 +1,6 @@
 """HTTP to one server."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,10 +12,11 @@ from rerail.wire.events import Json
 
 CONNECT_SECONDS = 10
 QUESTION_SECONDS = 3
+_ENDPOINT = re.compile(r"(/v1(/chat/completions|/completions|/responses|/messages|/models)?|/api/(chat|generate))$")
 
 
 def base_url(text: str) -> URL:
-    """The root of a server, given with or without `/v1`."""
+    """The root of a server, given with or without `/v1` or an endpoint."""
     try:
         url = URL(text.strip())
     except ValueError:
@@ -23,7 +25,7 @@ def base_url(text: str) -> URL:
         raise ValueError("this is not a server's URL: write it like http://127.0.0.1:8080")
     if url.user or url.password:
         raise ValueError("the URL has a password in it: let the clients send their keys, which pass through")
-    return url.with_path(url.path.rstrip("/").removesuffix("/v1"))
+    return url.with_path(_ENDPOINT.sub("", url.path.rstrip("/")))
 
 
 def new_session() -> aiohttp.ClientSession:

@@ -94,9 +94,11 @@ class Track:
     def word_boundary(self, onset: int, sent: int) -> int:
         """Where to cut: at the end of a word, since a prefill that ends mid-word or in a space derails a model."""
         text = self.text
-        if onset > sent and not text[onset : onset + 1].isspace():
+        if onset > sent and text[onset : onset + 1].isalnum():
             partial = re.search(rf"(?<!\S)\S{{1,{_LONGEST_WORD}}}\Z", text[max(0, onset - 2 * _LONGEST_WORD) : onset])
             onset -= len(partial[0]) if partial else 0
+        elif closing_marks := re.match(r"[^\w\s]{1,3}(?=\s)", text[onset : onset + 4]):
+            onset += closing_marks.end()
         cut = len(text[:onset].rstrip()) if has_word(text[:onset]) else 0
         if cut >= sent:
             return cut

@@ -99,7 +99,9 @@ def load(config: Path | None, options: Json) -> Settings:
         settings = msgspec.convert(values, Settings)
         _check(settings)
     except (msgspec.ValidationError, ValueError) as error:
-        raise SettingsError(f"Bad setting: {str(error).replace('`$.', '`')}.") from None
+        raise SettingsError(
+            f"Bad setting{f' in the options or {config}' if config else ''}: {str(error).replace('`$.', '`')}."
+        ) from None
     return settings
 
 
@@ -124,10 +126,10 @@ def _known_keys(table: Json, known: type[Struct], where: str) -> Json:
     for key, value in table.items():
         if key not in known.__struct_fields__:
             (nearest,) = difflib.get_close_matches(key.lower(), known.__struct_fields__, n=1, cutoff=0)
-            hint = (
-                " A model name with a dot needs quotes." if known is ModelSettings and isinstance(value, dict) else ""
-            )
-            raise SettingsError(f"Unknown key {key!r} in {where}. The nearest known one is {nearest!r}.{hint}")
+            hint = f"The nearest known one is {nearest!r}."
+            if known is ModelSettings and isinstance(value, dict) and key[:1].isdigit():
+                hint = "A model name with a dot needs quotes."
+            raise SettingsError(f"Unknown key {key!r} in {where}. {hint}")
     return table
 
 
@@ -137,6 +139,8 @@ def _check(settings: Settings) -> None:
             base_url(url)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
+    if settings.fallback_model and not settings.fallback:
+        raise ValueError("fallback_model needs a fallback URL")
     if settings.engine is not None and settings.engine not in ENGINES:
         raise ValueError(f"unknown engine {settings.engine!r}: use {', '.join(ENGINES)}")
     for table in (ModelSettings(), *settings.models.values()):

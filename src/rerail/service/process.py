@@ -42,6 +42,10 @@ async def _serve(service: Service, listener: socket.socket, alive: Callable[[], 
         await stop.wait()
     finally:
         if under_way := service.proxy.in_flight:
-            log.info("Stopping: replies under way (%d) have %g seconds to finish.", under_way, service.settings.drain)
+            log.info(
+                "Stopping: replies under way (%d) get %g s to finish, and are then cut off.",
+                under_way,
+                service.settings.drain,
+            )
         await runner.cleanup()
         beating.cancel()

@@ -57,9 +57,8 @@ class Sickness:
                     if sick is False:
                         self._failed.clear()
                     if sick is not None and self._shared.set_sick(sick):
-                        log.warning(
-                            "The upstream %s.", "is sick: it fails simple questions too" if sick else "has recovered"
-                        )
+                        verdict = "is sick: %r fails simple questions too" if sick else "has recovered: %r answers"
+                        log.warning(f"The upstream {verdict}.", self._model)
                         if sick and self._on_sick:
                             commands.create_task(self._run(self._on_sick))
                 await asyncio.sleep(EVERY)

@@ -110,6 +110,12 @@ def measure(text: str, seen: Seen) -> list[float]:
     ]
 
 
+def is_script_salad(measured: list[float]) -> bool:
+    """Three scripts or more, glued together at every turn. The trees miss this when its pieces are few."""
+    glued, _, foreign, _, scripts = measured[len(_COUNTED) : len(_COUNTED) + 5]
+    return scripts >= 3 and min(glued, foreign) >= 12  # no healthy window of the corpus passes 6
+
+
 def _share(part: float, whole: float) -> float:
     return part / whole if whole else -1
 

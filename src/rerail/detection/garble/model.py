@@ -10,9 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rerail.detection.garble.features import measure, outline
+from rerail.detection.garble.features import is_script_salad, measure, outline
 
 PATH = Path(__file__).with_name("model.bin")
+_BLATANT = 7.0
 
 # A leaf's value, or [question, threshold, tree if the answer is at most that, tree otherwise].
 Tree = Any
@@ -58,7 +59,7 @@ class Model:
             while node.__class__ is list:
                 node = node[2] if measured[node[0]] <= node[1] else node[3]
             total += node
-        return total
+        return max(total, _BLATANT) if is_script_salad(measured) else total
 
     def save(self) -> None:
         trees = json.dumps([self.gate, self.forest], separators=(",", ":"))
