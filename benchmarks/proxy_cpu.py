@@ -21,7 +21,7 @@ from rerail.proxy.server import run
 from testbed.dialects import STREAMS
 from testbed.servers import free_port, rerail, running
 
-STREAMS_AT_ONCE, EVENTS, INTERVAL = 64, 500, 0.02
+STREAMS_AT_ONCE, EVENTS, INTERVAL = 64, 300, 0.02
 CHAT = "/v1/chat/completions"
 OFFLINE_LITELLM = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True"}
 NGINX = """

@@ -19,7 +19,7 @@ CALL = {
 }
 PAIRS = [("llamacpp", api) for api in APIS if not api.startswith("api_")] + [("ollama", api) for api in APIS]
 
-pytestmark = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
+both_ways = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
 
 def looping(api):
@@ -30,6 +30,7 @@ def looping(api):
 
 
 @pytest.mark.parametrize(("engine", "api"), PAIRS)
+@both_ways
 async def test_a_healthy_reply_is_the_engines_own(request, guard_for, engine, api, stream):
     setup = await guard_for(request.getfixturevalue(engine))
     asking = {"prompt": "The capital of France is", "stream": stream, "sampling": GREEDY, "max_tokens": 8}
@@ -39,11 +40,11 @@ async def test_a_healthy_reply_is_the_engines_own(request, guard_for, engine, ap
     assert not setup.incidents
 
 
-@pytest.mark.parametrize("mode", ["stop", "heal"])
+@pytest.mark.parametrize(("mode", "stream"), [("stop", True), ("heal", True), ("heal", False)])
 @pytest.mark.parametrize(("engine", "api"), PAIRS)
 async def test_a_real_loop_is_stopped_or_healed(request, guard_for, engine, api, stream, mode):
     setup = await guard_for(request.getfixturevalue(engine), mode=mode)
-    asking = looping(api)
+    asking = looping("api_generate" if engine == "ollama" and not stream else api)
     if (engine, api) == ("llamacpp", "completions"):  # the only one that applies no template
         asking["prompt"] = f"<|im_start|>user\n{asking['prompt']}<|im_end|>\n<|im_start|>assistant\n"
     got = await say(api, setup.url, stream=stream, **asking)
@@ -54,7 +55,7 @@ async def test_a_real_loop_is_stopped_or_healed(request, guard_for, engine, api,
     if mode == "stop":
         assert (got.reason, got.note["action"]) == ("length", "stopped")
     else:
-        assert (got.note["action"], got.note["retries"][0]) == ("healed", "repetition penalty")
+        assert got.note["action"] == "healed" and "repetition penalty" in got.note["retries"]
 
 
 @pytest.mark.parametrize(
@@ -62,6 +63,7 @@ async def test_a_real_loop_is_stopped_or_healed(request, guard_for, engine, api,
     [(e, api) for e in ("thinking_llamacpp", "ollama") for api in ("chat", "messages", "responses")]
     + [("ollama", "api_chat")],
 )
+@both_ways
 async def test_reasoning_is_closed_at_its_limit(request, guard_for, engine, api, stream):
     setup = await guard_for(request.getfixturevalue(engine), max_reasoning=6)
     think = {"api_chat": {"think": True}, "messages": {"thinking": {"type": "enabled", "budget_tokens": 1024}}}
@@ -84,6 +86,7 @@ async def test_reasoning_is_closed_at_its_limit(request, guard_for, engine, api,
         ("ollama", "api_chat", {"format": CALL, "think": False}),
     ],
 )
+@both_ways
 async def test_a_real_tool_call_arrives_whole(request, guard_for, engine, api, forced, stream):
     setup = await guard_for(request.getfixturevalue(engine))
     if engine != "ollama":

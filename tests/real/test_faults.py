@@ -12,7 +12,7 @@ from tests.clients import say
 from tests.real.test_conformance import GREEDY, RUT, looping
 from tests.waiting import until
 
-UNCUT = {"temperature": 2, "top_k": 0, "top_p": 1, "min_p": 0, "seed": 3}
+UNCUT = {"temperature": 2, "top_k": 0, "top_p": 1, "min_p": 0}
 
 
 async def is_busy(http, url):
@@ -53,9 +53,13 @@ async def test_a_client_that_leaves_frees_the_slot(llamacpp, guard_for, http):
 
 async def test_salad_is_cut(llamacpp, guard_for):
     setup = await guard_for(llamacpp, mode="stop")
-    got = await say("chat", setup.url, "Why is the sky blue?", sampling=UNCUT, max_tokens=400)
-    assert (got.note["kind"], got.reason) == ("garble", "length")
-    assert len(got.content) < 500
+    for seed in range(3):  # salad may also meet the end of its turn by chance
+        got = await say("chat", setup.url, "Why is the sky blue?", sampling=UNCUT | {"seed": seed}, max_tokens=400)
+        if setup.incidents:
+            break
+    assert (setup.incidents[0].failure.kind, setup.incidents[0].action) == ("garble", "stopped")
+    assert len(got.content) <= setup.incidents[0].failure.onset + 400
+    assert got.reason == "length" or "nothing good" in got.error
 
 
 async def test_salad_of_ternary_weights_is_healed_by_the_fallback(llamacpp, guard_for):

@@ -77,6 +77,8 @@ class Exchange:
         usage, incidents = self._guard.usage, self._guard.incidents()
         if usage.drafted and not incidents:
             self._route.upstream.drafts.learn(usage.drafted, usage.accepted or 0)
+        if self._acceptance is None and usage.drafted:  # too few to act on, but worth telling
+            self._acceptance = (usage.accepted or 0) / usage.drafted
         named = self._request.headers.get(REQUEST_ID) or self._downstream.headers.get(REQUEST_ID)
         own = _REPLY_ID.search(self._opening)
         request_id = named or (own[1].decode() if own else "")
