@@ -8,6 +8,7 @@
 import argparse
 import asyncio
 import json
+import secrets
 import statistics
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -23,7 +24,12 @@ from testbed.servers import free_port, rerail, running
 
 STREAMS_AT_ONCE, EVENTS, INTERVAL = 64, 300, 0.02
 CHAT = "/v1/chat/completions"
-OFFLINE_LITELLM = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True"}
+KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one
+OFFLINE_LITELLM = {
+    "LITELLM_MASTER_KEY": KEY,
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+}
 NGINX = """
 daemon off; master_process off; pid {home}/pid; error_log stderr;
 events {{}}
@@ -63,7 +69,9 @@ async def cost(url, process, path):
     """Microseconds of CPU, user and system, an event."""
 
     async def one(http, number):
-        async with http.post(url + path, json=request_for(path, number)) as reply:
+        async with http.post(
+            url + path, json=request_for(path, number), headers={"Authorization": f"Bearer {KEY}"}
+        ) as reply:
             stream = await reply.read()
         assert reply.status == 200
         assert b'"rerail"' not in stream, "the guard changed a healthy reply"

@@ -19,7 +19,7 @@ from rerail.proxy.server import run
 from testbed.dialects import STREAMS, Reply
 from testbed.servers import rerail
 
-ROUNDS = 40
+ROUNDS = 25
 REPLY = Reply("Opening words of a short reply, which is spoken at an even pace and soon comes to its end.")
 TOOL = {"name": "read", "description": "Reads a file.", "parameters": {"type": "object"}}
 

@@ -128,11 +128,11 @@ class Ask:
 
 def text_of(content: Any) -> str:
     """The text of a string, or of a list of strings or content parts."""
+    if isinstance(content, str):
+        return content
     if isinstance(content, list):
         return "\n".join(filter(None, map(text_of, content)))
-    if isinstance(content, dict):
-        return text_of(content.get("text"))
-    return content if isinstance(content, str) else ""
+    return text_of(content.get("text")) if isinstance(content, dict) else ""
 
 
 def given(**fields: Any) -> Json:
