@@ -51,7 +51,10 @@ def paced_upstream(texts, interval, *, looping_every=0):
         for event in STREAMS[request.path]([Reply(text)], body):
             due += interval
             await asyncio.sleep(due - loop.time())
-            await response.write(event)
+            try:
+                await response.write(event)
+            except ConnectionError:  # the guard cut a loop
+                break
         return response
 
     async def models(request):
