@@ -8,6 +8,7 @@ import typer
 from rerail.cli.coverage import coverage
 from rerail.cli.demo import demo
 from rerail.cli.incidents import incidents
+from rerail.cli.lab import lab
 from rerail.cli.scan import scan
 from rerail.cli.serve import serve
 
@@ -17,6 +18,7 @@ app.command()(demo)
 app.command()(scan)
 app.command()(incidents)
 app.command()(coverage)
+app.add_typer(lab, name="lab")
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,0 +1,2 @@
+class LabError(ValueError):
+    """Bad input to the lab. The message names the cause and the way out."""
