@@ -1,0 +1,2 @@
+class TrialError(Exception):
+    """The job cannot be done. The message names the cause and the way out."""

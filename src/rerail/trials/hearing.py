@@ -1,0 +1,61 @@
+"""Reads one reply into a trial, with the same eyes as the guard."""
+
+from rerail.guard import Policy
+from rerail.guard.attempt import Attempt
+from rerail.guard.holdback import Delivery
+from rerail.report.masking import masked
+from rerail.trials.trial import Trial
+from rerail.wire.ask import Ask
+from rerail.wire.events import Call, End, Frame, Text
+
+_LONGEST_ERROR = 300
+
+
+class Hearing:
+    def __init__(self, ask: Ask, policy: Policy) -> None:
+        self._trial = Trial()
+        self._attempt = Attempt(ask, policy, Delivery())
+
+    @property
+    def failed(self) -> bool:
+        return self._attempt.over
+
+    @property
+    def tokens(self) -> int:
+        return round(self._attempt.count.generated)
+
+    def take(self, frames: list[Frame], seconds: float) -> None:
+        self._attempt.take(frames, seconds)
+        self._attempt.holdback.queue.clear()
+        trial = self._trial
+        for event in (event for frame in frames for event in frame.events):
+            if isinstance(event, Text):
+                trial.first_token_seconds = trial.first_token_seconds or seconds
+                self._add(event)
+            elif isinstance(event, Call):
+                trial.calls.append((event.name, ""))
+            elif isinstance(event, End):
+                trial.ending = event.reason
+
+    def _add(self, event: Text) -> None:
+        trial = self._trial
+        if event.logprobs:
+            trial.logprobs.append(event.logprobs)
+        if event.channel == "content":
+            trial.content += event.text
+        elif event.channel == "reasoning":
+            trial.reasoning += event.text
+        elif trial.calls:
+            name, arguments = trial.calls[-1]
+            trial.calls[-1] = name, arguments + event.text
+
+    def close(self, seconds: float, status: int, error: str) -> Trial:
+        attempt, trial = self._attempt, self._trial
+        attempt.close(cleanly=not error)
+        remarks = [remark for remark in attempt.remarks if remark.kind != "suspect"]
+        trial.failure = next(iter(attempt.failures + remarks), None)
+        if not trial.failure and not (trial.ending and attempt.complete):
+            error = error or (attempt.error.message if attempt.error else "the reply broke off")
+            trial.error = masked(error)[:_LONGEST_ERROR]
+        trial.status, trial.usage, trial.tokens, trial.seconds = status, attempt.count.reported, self.tokens, seconds
+        return trial
