@@ -1,0 +1,1 @@
+"""Finds the cause of bad output, by experiment and by reading files."""
