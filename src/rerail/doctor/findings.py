@@ -1,4 +1,4 @@
-"""What an experiment, a check of the files or a restart tells: causes, what it ruled out, and what it could not test."""
+"""What an experiment, a file check or a restart tells: causes, what it ruled out, and what it could not test."""
 
 from enum import IntEnum
 from typing import Literal
@@ -14,7 +14,6 @@ CauseId = Literal[
     "base-model",
     "bos",
     "sampling",
-    "penalty",
     "setting-ignored",
     "overflow-fp16",
     "context-length",
@@ -58,10 +57,13 @@ class Case(Struct, frozen=True):
     path: str
     bodies: tuple[Json, ...]
     reply: str = ""  # a bad reply that we saw
-    symptom: str = ""  # "loop", "garble", "runaway", "leak", or "wrong" for a reply that lacks `expected`
+    symptom: str = ""  # a detector's kind, "empty", "endless", or "wrong" for a reply that lacks `expected`
     expected: str = ""  # text that a sound reply has, if the request has a known answer
     concurrency: int = 1  # how many must run at once; above 1, `bodies` run side by side and each reply is judged
     private: bool = False  # the text is the user's, not made up by us
+    answers: tuple[str, ...] = ()  # of bodies that run side by side, what each one expects
+    ends: bool = False  # a sound reply ends within its token limit; one that does not is "endless"
+    whole: bool = False  # not streamed
 
 
 class Cause(Struct, frozen=True):
