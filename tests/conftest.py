@@ -8,6 +8,7 @@ from rerail.proxy.app import Proxy
 from rerail.proxy.server import listening
 from rerail.proxy.settings import load
 from testbed.scripted import Scripted
+from tests.waiting import until
 
 pytest.register_assert_rewrite("tests.clients")
 
@@ -17,11 +18,17 @@ class Setup:
     url: str  # of the guard
     direct: str  # of its upstream
     upstream: Scripted | None
-    outcomes: list
+    proxy: Proxy
+    reported: list
 
-    @property
-    def incidents(self):
-        return [incident for outcome in self.outcomes for incident in outcome.incidents]
+    async def outcomes(self):
+        """Of every reply so far. The guard reports on one after its client has it."""
+        await until(lambda: not self.proxy.in_flight)
+        await self.proxy.reported()
+        return self.reported
+
+    async def incidents(self):
+        return [incident for outcome in await self.outcomes() for incident in outcome.incidents]
 
     @property
     def seen(self):
@@ -46,7 +53,7 @@ def guard_for(stack):
     async def start(direct, scripted=None, **options):
         outcomes = []
         proxy = Proxy(load(None, {"upstream": direct, **options}), outcomes.append)
-        return Setup(await stack.enter_async_context(listening(proxy.app)), direct, scripted, outcomes)
+        return Setup(await stack.enter_async_context(listening(proxy.app)), direct, scripted, proxy, outcomes)
 
     return start
 

@@ -35,12 +35,12 @@ def ollama_run(tmp_path):
 async def test_a_healthy_reply_is_printed(ollama, guard_for, ollama_run):
     setup = await guard_for(ollama)
     assert "Paris" in await ollama_run(setup.url, "What is the capital of France?")
-    assert not setup.incidents
+    assert not await setup.incidents()
 
 
 @pytest.mark.parametrize(("mode", "action"), [("heal", "healed"), ("stop", "stopped")])
 async def test_a_real_loop_is_not_printed(ollama, guard_for, ollama_run, mode, action):
     setup = await guard_for(ollama, mode=mode)
     printed = await ollama_run(setup.url, LOOPING)
-    assert [(incident.failure.kind, incident.action) for incident in setup.incidents] == [("loop", action)]
+    assert [(incident.failure.kind, incident.action) for incident in await setup.incidents()] == [("loop", action)]
     assert printed.strip() and not detect(printed)

@@ -32,7 +32,7 @@ async def test_a_healthy_reply_is_saved_as_it_was(agent, guarded):
     run = await agent.ask(setup.url, PROMPT)
     assert run.status == 0 and GOOD in run.output
     assert list(agent.saved()) == [("reasoning", THOUGHT), ("content", GOOD)]
-    assert len(setup.seen) == 1 and not setup.incidents
+    assert len(setup.seen) == 1 and not await setup.incidents()
 
 
 async def test_a_healed_reply_is_saved_as_one_text(agent, guarded):

@@ -48,7 +48,7 @@ async def test_the_same_call_with_the_same_result_is_recorded_and_not_cut(guarde
         history = [message for numbered in enumerate(results) for message in TURNS[api](*numbered)]
         got = await say(api, setup.url, history=history)
         assert (got.calls, got.note) == ([("ls", "{}")], None)
-    (incident,) = await until(lambda: setup.incidents)
+    (incident,) = await setup.incidents()
     assert (incident.failure.kind, incident.action) == ("repeated-call", "observed")
     assert "ls was called 3 times" in incident.failure.reason
 
@@ -59,7 +59,7 @@ async def test_an_incident_says_when_the_history_held_a_loop(guarded, earlier, d
     await say(
         "chat", setup.url, history=[{"role": "user", "content": "Go."}, {"role": "assistant", "content": earlier}]
     )
-    assert await until(lambda: setup.incidents) and setup.outcomes[0].degenerate_history == degenerate
+    assert await setup.incidents() and (await setup.outcomes())[0].degenerate_history == degenerate
     assert setup.seen[0].body["messages"][1]["content"] == earlier
 
 
@@ -147,5 +147,7 @@ async def test_acceptance_is_attached_to_an_incident_and_never_cuts_alone(guarde
     setup = await guarded(Reply(GOOD, pause=0.001), Reply(GOOD + LOOP), posing_as="sglang", mode="stop")
     setup.upstream.pages["/metrics"] = 'sglang:spec_accept_rate{tp_rank="0"} 0.995\n'
     assert (await say("chat", setup.url)).content == GOOD
+    await until(lambda: setup.proxy.upstream.drafts.recent)
     await say("chat", setup.url)
-    assert setup.outcomes[1].failure and setup.outcomes[1].draft_acceptance == pytest.approx(0.995)
+    outcome = (await setup.outcomes())[1]
+    assert outcome.failure and outcome.draft_acceptance == pytest.approx(0.995)

@@ -31,7 +31,7 @@ async def test_a_healthy_reply_is_unchanged(guarded, api, stream):
     got = await say(api, setup.url, stream=stream, tools=WEATHER if calls else None)
     assert (got.content, got.reasoning, got.calls, got.note) == (GOOD, thought, calls, None)
     assert (got.reason, got.usage) == ("tool_calls" if calls else "stop", (PROMPT_TOKENS, reply.tokens))
-    assert len(setup.seen) == 1 and not setup.incidents
+    assert len(setup.seen) == 1 and not await setup.incidents()
 
 
 @pytest.mark.parametrize("bad", [LOOP, " " + salad()], ids=["loop", "garble"])

@@ -205,7 +205,7 @@ async def test_a_bad_choice_is_muted_and_the_others_finish(guarded, post, stream
     ]
     assert (texts[0], texts[2]) == (long, "Hi there.") and texts[1].startswith(ANSWER) and len(texts[1]) < 500
     assert "".join(e["token"] for c in choices[0] if c["logprobs"] for e in c["logprobs"]["content"]) == long
-    assert len(setup.seen) == 1 and sorted(i.failure.kind for i in setup.incidents) == ["loop", "runaway"]
+    assert len(setup.seen) == 1 and sorted(i.failure.kind for i in await setup.incidents()) == ["loop", "runaway"]
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,8 @@ async def test_a_bare_prompt_goes_through_the_chat_template(guarded, bad):
     )
     assert (got.content, got.reason, got.note["retries"]) == ("Paris.", "stop", ["chat template"])
     assert setup.seen[1].body["messages"] == [{"role": "user", "content": "What is the capital of France?"}]
-    assert "/v1/chat/completions" in setup.incidents[0].advice and "base" not in setup.incidents[0].advice
+    incident = (await setup.incidents())[0]
+    assert "/v1/chat/completions" in incident.advice and "base" not in incident.advice
 
 
 async def test_a_base_model_starts_afresh_and_is_pointed_out(guarded):
@@ -116,4 +117,5 @@ async def test_a_base_model_starts_afresh_and_is_pointed_out(guarded):
         "completions", setup.url, "What is the capital of France?", stream=False, sampling={"temperature": 0}
     )
     assert (got.content, got.reason, got.note["retries"]) == (" Paris.", "stop", ["repetition penalty"])
-    assert "instruct checkpoint" in setup.incidents[0].advice and "/v1/chat" not in setup.incidents[0].advice
+    incident = (await setup.incidents())[0]
+    assert "instruct checkpoint" in incident.advice and "/v1/chat" not in incident.advice

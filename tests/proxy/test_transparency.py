@@ -57,7 +57,7 @@ async def test_the_first_word_does_not_wait_for_more(guarded, http):
 async def test_a_request_that_wants_odd_text_is_only_observed(guarded, odd):
     setup = await guarded(Reply(LOOP[:3000]))
     got = await say("chat", setup.url, extra=odd)
-    assert (got.content, got.note, setup.incidents[0].action) == (LOOP[:3000], None, "observed")
+    assert (got.content, got.note, (await setup.incidents())[0].action) == (LOOP[:3000], None, "observed")
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -66,7 +66,7 @@ async def test_the_header_overrides_the_mode(guarded, post, mode, recorded, stre
     setup = await guarded(Reply(LOOP[:3000]))
     through = await post(setup.url, headers={"X-Rerail-Mode": mode}, stream=stream)
     assert through[2] == (await post(setup.direct, stream=stream))[2]
-    assert len(setup.incidents) == recorded and "X-Rerail-Mode" not in setup.seen[0].headers
+    assert len(await setup.incidents()) == recorded and "X-Rerail-Mode" not in setup.seen[0].headers
 
 
 async def test_an_unknown_mode_is_refused(guarded, post):
@@ -78,7 +78,7 @@ async def test_a_marker_in_a_raw_completion_is_recorded_and_not_cut(guarded):
     text = "Fine.<|im_end|>\n<|im_start|>user\nGood."
     setup = await guarded(Reply(text))
     got = await say("completions", setup.url)
-    assert (got.content, got.note, setup.incidents[0].failure.kind) == (text, None, "runaway")
+    assert (got.content, got.note, (await setup.incidents())[0].failure.kind) == (text, None, "runaway")
 
 
 @pytest.mark.parametrize("body", [b"{not json", b"[1]", b'{"messages": 3, "stream": true}', b"[" * 100_000])

@@ -28,13 +28,13 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def llamacpp():
-    with servers.llamacpp("Q8_0", "-t", "2") as url:
+    with servers.llamacpp("Q8_0") as url:
         yield url
 
 
 @pytest.fixture(scope="session")
 def thinking_llamacpp():
-    with servers.llamacpp("Q8_0", "-t", "2", "--chat-template-file", Path(__file__).with_name("think.jinja")) as url:
+    with servers.llamacpp("Q8_0", "--chat-template-file", Path(__file__).with_name("think.jinja")) as url:
         yield url
 
 

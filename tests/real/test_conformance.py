@@ -37,7 +37,7 @@ async def test_a_healthy_reply_is_the_engines_own(request, guard_for, engine, ap
     await say(api, setup.direct, **asking)  # a cold cache can change greedy text
     direct, guarded = await say(api, setup.direct, **asking), await say(api, setup.url, **asking)
     assert guarded == direct and guarded.content and guarded.reason
-    assert not setup.incidents
+    assert not await setup.incidents()
 
 
 @pytest.mark.parametrize(("mode", "stream"), [("stop", True), ("heal", True), ("heal", False)])

@@ -10,7 +10,6 @@ from rerail import detect
 from testbed import servers
 from tests.clients import say
 from tests.real.test_conformance import GREEDY, RUT, looping
-from tests.waiting import until
 
 UNCUT = {"temperature": 2, "top_k": 0, "top_p": 1, "min_p": 0}
 
@@ -55,15 +54,16 @@ async def test_salad_is_cut(llamacpp, guard_for):
     setup = await guard_for(llamacpp, mode="stop")
     for seed in range(3):  # salad may also meet the end of its turn by chance
         got = await say("chat", setup.url, "Why is the sky blue?", sampling=UNCUT | {"seed": seed}, max_tokens=400)
-        if setup.incidents:
+        if await setup.incidents():
             break
-    assert (setup.incidents[0].failure.kind, setup.incidents[0].action) == ("garble", "stopped")
-    assert len(got.content) <= setup.incidents[0].failure.onset + 400
+    incident = (await setup.incidents())[0]
+    assert (incident.failure.kind, incident.action) == ("garble", "stopped")
+    assert len(got.content) <= incident.failure.onset + 400
     assert got.reason == "length" or "nothing good" in got.error
 
 
 async def test_salad_of_ternary_weights_is_healed_by_the_fallback(llamacpp, guard_for):
-    with servers.llamacpp("TQ2_0", "-t", "2") as broken:
+    with servers.llamacpp("TQ2_0") as broken:
         setup = await guard_for(broken, fallback=llamacpp, hold="all", keep_sampling=True)
         got = await say("chat", setup.url, "What is the capital of France?", sampling=GREEDY, max_tokens=400)
     assert (got.note["action"], got.note["retries"][-1]) == ("healed", "fallback")
@@ -72,7 +72,7 @@ async def test_salad_of_ternary_weights_is_healed_by_the_fallback(llamacpp, guar
 
 @pytest.mark.parametrize("shown", [["--special"], []], ids=["with markers", "markers hidden"])
 async def test_a_server_that_runs_past_the_turn(guard_for, shown):
-    with servers.llamacpp(*servers.NO_STOP, "-t", "2", *shown) as url:
+    with servers.llamacpp(*servers.NO_STOP, *shown) as url:
         setup = await guard_for(url)
         asking = {"prompt": "What is the capital of France?", "sampling": GREEDY, "max_tokens": 120}
         direct, guarded = await say("chat", url, **asking), await say("chat", setup.url, **asking)
@@ -82,7 +82,7 @@ async def test_a_server_that_runs_past_the_turn(guard_for, shown):
 
 
 async def test_a_leaked_token_is_dropped(guard_for):
-    with servers.llamacpp("Q8_0", "-t", "2", "--special") as url:
+    with servers.llamacpp("Q8_0", "--special") as url:
         setup = await guard_for(url)
         asking = {"prompt": "What is the capital of France?", "sampling": GREEDY, "max_tokens": 60}
         direct, guarded = await say("chat", url, **asking), await say("chat", setup.url, **asking)
@@ -92,7 +92,7 @@ async def test_a_leaked_token_is_dropped(guard_for):
 
 @pytest.mark.parametrize(("variant", "advice"), [("Q8_0", "/v1/chat/completions"), ("no-template", "base model")])
 async def test_a_bare_prompt_that_loops_is_pointed_to_the_fix(guard_for, variant, advice):
-    with servers.llamacpp(variant, "-t", "2") as url:
+    with servers.llamacpp(variant) as url:
         setup = await guard_for(url)
         prompt = "Rain, rain, go away,\n" * 3
         got = await say("completions", setup.url, prompt, stream=False, sampling=GREEDY, max_tokens=300)
@@ -111,11 +111,11 @@ async def test_several_choices_and_logprobs(llamacpp, guard_for):
 
 
 async def test_draft_acceptance_is_attached_to_a_loop(guard_for):
-    with servers.llamacpp("Q8_0", "-t", "2", "--spec-type", "ngram-simple") as url:
+    with servers.llamacpp("Q8_0", "--spec-type", "ngram-simple") as url:
         setup = await guard_for(url, mode="stop", sensitivity="low")
         await say("chat", setup.url, **looping("chat"))
-    await until(lambda: setup.outcomes)
-    assert setup.outcomes[0].failure and setup.outcomes[0].draft_acceptance > 0.9
+    outcome = (await setup.outcomes())[0]
+    assert outcome.failure and outcome.draft_acceptance > 0.9
 
 
 async def test_ollama_continues_through_a_template_that_is_open(ollama, guard_for):
@@ -136,4 +136,5 @@ async def test_a_flood_that_ollama_gives_up_on_is_a_loop(ollama, guard_for):
 async def test_the_engine_is_identified(request, guard_for, engine):
     setup = await guard_for(request.getfixturevalue(engine))
     await say("chat", setup.url, max_tokens=1)
-    assert setup.outcomes[0].identity.engine.name == engine and setup.outcomes[0].identity.version
+    outcome = (await setup.outcomes())[0]
+    assert outcome.identity.engine.name == engine and outcome.identity.version

@@ -104,6 +104,7 @@ async def test_a_broken_database_loses_no_reply(served, tmp_path, unused_tcp_por
         event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("PRAGMA max_page_count = 1"))
     got = await say("chat", guard.url, GOOD * 100)
     assert (got.reason, got.note["action"]) == ("stop", "healed")
+    await until(lambda: guard.metric("incidents_unstored"))
     problem = await until(lambda: guard.service.store.problem)
     assert "secret" not in problem and ("full" in problem) == (fault == "full")
     assert await guard.metric("incidents_unstored") == 1 and await guard.metric("errors_total") >= 1
