@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed.install import HOME
+from testbed.install import HOME, alone_with
 
 CLONE_NEWNET = 0x40000000
 TIMEOUT = 120  # seconds
@@ -18,11 +18,12 @@ TIMEOUT = 120  # seconds
 
 def install(package, name):
     folder = HOME / package.rpartition("/")[2].replace("@", "-")
-    if not folder.exists():
-        unfinished = f"{folder}.part"
-        quietly = ["--no-package-lock", "--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"]
-        subprocess.run(["npm", "install", "--prefix", unfinished, *quietly, package], check=True)
-        Path(unfinished).rename(folder)
+    with alone_with(name):
+        if not folder.exists():
+            unfinished = f"{folder}.part"
+            quietly = ["--no-package-lock", "--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error"]
+            subprocess.run(["npm", "install", "--prefix", unfinished, *quietly, package], check=True)
+            Path(unfinished).rename(folder)
     return folder / "node_modules/.bin" / name
 
 

@@ -4,7 +4,10 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock
 
 HOME = Path(os.environ.get("RERAIL_TESTBED", Path.home() / ".cache/rerail-testbed"))
 PACKAGES = {
@@ -14,13 +17,22 @@ PACKAGES = {
 }
 
 
+@contextmanager
+def alone_with(name):
+    """Tests run in several processes, and each thing must be made by one."""
+    HOME.mkdir(parents=True, exist_ok=True)
+    with FileLock(HOME / f"{name}.lock"):
+        yield
+
+
 def program(package, name):
     path = HOME / package / "bin" / name
-    if not path.exists():
-        if not shutil.which("micromamba"):
-            raise SystemExit(f"Installing {package} needs micromamba on PATH.")
-        create = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge"]
-        subprocess.run([*create, "-p", HOME / package, PACKAGES[package]], check=True)
+    with alone_with("conda"):
+        if not path.exists():
+            if not shutil.which("micromamba"):
+                raise SystemExit(f"Installing {package} needs micromamba on PATH.")
+            create = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge"]
+            subprocess.run([*create, "-p", HOME / package, PACKAGES[package]], check=True)
     return path
 
 
@@ -38,11 +50,11 @@ def promtool():
 def model(variant="Q8_0"):
     """SmolLM2-135M-Instruct in any llama-quantize type, or as `no-stop` or `no-template`."""
     path = HOME / f"smollm2-{variant}.gguf"
-    if not path.exists():
-        HOME.mkdir(parents=True, exist_ok=True)
-        unfinished = path.with_suffix(".part")
-        _make(variant, unfinished)
-        unfinished.rename(path)
+    with alone_with(variant):
+        if not path.exists():
+            unfinished = path.with_suffix(".part")
+            _make(variant, unfinished)
+            unfinished.rename(path)
     return path
 
 
