@@ -61,8 +61,8 @@ def test_the_guard_is_not_its_own_upstream(unused_tcp_port):
         ("keep_sampeling = true", "nearest known one is 'keep_sampling'"),
         ("[models.glm]\nsensitivty = 'low'", "nearest known one is 'sensitivity'"),
         ("[models.glm-4.7]\nmode = 'stop'", "needs quotes"),
-        ("[models.glm]\nsensitivity = 'max'", "'low', 'normal', 'high'"),
-        ("mode = 'fix'", "'fix'"),
+        ("[models.glm]\nsensitivity = 'max'", "low, normal, high"),
+        ("mode = 'fix'", "one of off, observe, stop, heal"),
         ("port = 'high'", "port"),
         ("mode = heal", "line 1"),
     ],
@@ -73,7 +73,7 @@ def test_a_bad_config_file_gets_one_line(tmp_path, text, message):
 
 
 def test_options_win_over_the_file_and_a_model_over_both(tmp_path):
-    text = f"upstream = '{UPSTREAM}'\r\nmode = 'stop'\r\nkeep-sampling = true\r\n[models.'a.1']\r\nmode = 'off'\r\n"
+    text = f"upstream = '{UPSTREAM}'\r\nmode = 'stop'\r\nkeep-sampling = true\r\n[models.'a.1']\r\nmode = 'Off'\r\n"
     (tmp_path / "rerail.toml").write_bytes(text.encode("utf-8-sig"))
     settings = load(tmp_path / "rerail.toml", {"mode": "observe"})
     assert [settings.policy(settings.for_model(name)).mode for name in ("a.1", "b")] == ["off", "observe"]

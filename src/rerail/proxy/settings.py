@@ -4,13 +4,13 @@ import difflib
 import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from rerail.detection import KINDS, Detector
+from rerail.detection import KINDS, SENSITIVITIES, Detector
 from rerail.engines import ENGINES
 from rerail.engines.client import base_url
 from rerail.guard import Mode, Policy
@@ -19,6 +19,14 @@ from rerail.wire.events import Json
 
 Positive = Annotated[int, Meta(gt=0)]
 Hold = Literal["suspect", "all"]
+LogFormat = Literal["text", "json"]
+_CHOICES = {
+    "mode": get_args(Mode),
+    "hold": get_args(Hold),
+    "log_format": get_args(LogFormat),
+    "sensitivity": SENSITIVITIES,
+    "engine": tuple(ENGINES),
+}
 
 
 class SettingsError(Exception):
@@ -62,7 +70,7 @@ class Settings(Struct):
     retention: Annotated[float, Meta(gt=0)] = 30
     record: bool = False
     replica: str | None = None
-    log_format: Literal["text", "json"] = "text"
+    log_format: LogFormat = "text"
     token: str | None = None
     api_key: str | None = None
     on_sick: str | None = None
@@ -96,7 +104,7 @@ def load(config: Path | None, options: Json) -> Settings:
     if "upstream" not in values:
         raise SettingsError("Name the server to guard, as in: rerail serve http://127.0.0.1:8080")
     try:
-        settings = msgspec.convert(values, Settings)
+        settings = msgspec.convert(values, Settings, strict=False)
         _check(settings)
     except (msgspec.ValidationError, ValueError) as error:
         raise SettingsError(
@@ -130,6 +138,10 @@ def _known_keys(table: Json, known: type[Struct], where: str) -> Json:
             if known is ModelSettings and isinstance(value, dict) and key[:1].isdigit():
                 hint = "A model name with a dot needs quotes."
             raise SettingsError(f"Unknown key {key!r} in {where}. {hint}")
+        if choices := _CHOICES.get(key):
+            table[key] = str(value).lower()
+            if table[key] not in choices:
+                raise SettingsError(f"Unknown {key} {value!r} in {where}. Use one of {', '.join(choices)}.")
     return table
 
 
