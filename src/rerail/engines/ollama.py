@@ -6,7 +6,7 @@ from rerail.engines.client import Client
 from rerail.engines.engine import Engine, with_prefill
 from rerail.guard import Prefix, Retry
 from rerail.wire.ask import CHAT, Ask, Request, given
-from rerail.wire.ollama import API_CHAT, API_GENERATE
+from rerail.wire.ollama import API_GENERATE, OLLAMA_PATHS
 from rerail.wire.ollama.request import SAME_IN_CHAT
 
 _RENDER_SECONDS = 30  # the model may have to load
@@ -25,7 +25,7 @@ class Ollama(Engine):
 
     async def spell(self, client: Client, ask: Ask, retry: Retry, salt: str) -> Request | None:
         # A client of Ollama's own API stays on it, since other options would reload the model.
-        stays = ask.original.path in (API_CHAT, API_GENERATE) and not retry.fallback
+        stays = ask.original.path in OLLAMA_PATHS and not retry.fallback
         native = _changed(ask.original if stays else _as_generate(ask.portable), retry)
         fresh = native if stays else await super().spell(client, ask, replace(retry, keep=Prefix()), salt)
         if fresh is None or not retry.keep:

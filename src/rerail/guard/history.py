@@ -3,6 +3,7 @@
 import hashlib
 from collections import OrderedDict
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from rerail.detection import Finding, detect
@@ -30,7 +31,7 @@ def repeated_call(messages: list[Json]) -> Failure | None:
     last = next(turns, None)
     if not last or not all(last):
         return None
-    count = next((n for n, turn in enumerate([*turns, None], 1) if turn != last), 0)
+    count = next((n for n, turn in enumerate(chain(turns, [None]), 1) if turn != last), 0)
     names = ", ".join(name for name, _ in last[0])
     reason = f"{names} was called {count} times in a row with the same arguments and result"
     return Failure("repeated-call", reason, "tool_args") if count >= SAME_CALLS else None

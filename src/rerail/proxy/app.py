@@ -21,17 +21,16 @@ from rerail.proxy.budget import RetryBudget
 from rerail.proxy.exchange import Exchange
 from rerail.proxy.outcome import Outcome
 from rerail.proxy.passthrough import pass_through
-from rerail.proxy.route import Fallback, Route, upstream_failure
+from rerail.proxy.route import Fallback, Received, Route, upstream_failure
 from rerail.proxy.settings import ModelSettings, Settings
 from rerail.wire import CODECS
 from rerail.wire.ask import CHAT, Ask
 from rerail.wire.events import Fail, Json
 from rerail.wire.framing import MISSHAPEN
-from rerail.wire.ollama import API_CHAT, API_GENERATE
+from rerail.wire.ollama import API_CHAT, OLLAMA_PATHS
 
 MAX_BODY = 128 * 2**20
 MAX_CHOICES = 1024  # more than this pass unguarded
-_NATIVE_TO_OLLAMA = (API_CHAT, API_GENERATE)
 
 log = logging.getLogger("rerail")
 
@@ -112,8 +111,7 @@ class Proxy:
         identity = await self.upstream.identity(client)
         policy = self.settings.policy(table, mode, identity.checkpoint)
         body = _with_sampling(request.path, sent, table)
-        if self.settings.clean_history and await asyncio.to_thread(history.clean, body, policy):
-            body = dict(body)  # no longer what the client's bytes say
+        cleaned = self.settings.clean_history and await asyncio.to_thread(history.clean, body, policy)
         ask = CODECS[request.path].ask(body)
         if not 0 < ask.choices <= MAX_CHOICES:
             return None
@@ -124,13 +122,10 @@ class Proxy:
         conversation = hashlib.sha256(ascii((session or ask.conversation, body.get("cache_salt"))).encode()).hexdigest()
         if salt := self.upstream.salts.get(conversation):
             ask = CODECS[request.path].ask(body | {"cache_salt": salt})
-        engine = ENGINES["ollama"] if request.path in _NATIVE_TO_OLLAMA else identity.engine
+        engine = ENGINES["ollama"] if request.path in OLLAMA_PATHS else identity.engine
         next_salt = self.upstream.salts.next(conversation)
-        return (
-            ask,
-            policy,
-            Route(self.upstream, client, engine, conversation, next_salt, (sent, raw), self._fallback),
-        )
+        received = None if cleaned else Received(sent, raw)
+        return ask, policy, Route(self.upstream, client, engine, conversation, next_salt, received, self._fallback)
 
     async def _guard(self, request: web.Request, ask: Ask, policy: Policy, route: Route) -> web.StreamResponse:
         exchange = Exchange(request, ask, policy, route, self._budget, self.settings.timeout)
@@ -179,10 +174,10 @@ async def _read(request: web.Request) -> bytes | None:
 def _with_sampling(path: str, body: Json, table: ModelSettings) -> Json:
     if not table.defaults and not table.overrides:
         return body
-    asked = (body.get("options") or {}) if path in _NATIVE_TO_OLLAMA else body
+    asked = (body.get("options") or {}) if path in OLLAMA_PATHS else body
     unset = {name: value for name, value in table.defaults.items() if asked.get(name) is None}
     sampling = asked | unset | table.overrides
-    return body | {"options": sampling} if path in _NATIVE_TO_OLLAMA else sampling
+    return body | {"options": sampling} if path in OLLAMA_PATHS else sampling
 
 
 def _error(request: web.Request, fail: Fail) -> web.Response:

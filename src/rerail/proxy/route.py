@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
 import aiohttp
+import msgspec
 
 from rerail.engines import Engine, Outgoing, Upstream
 from rerail.engines.client import Client, bearer, json_payload
@@ -21,13 +22,28 @@ class Fallback:
 
 
 @dataclass(frozen=True)
+class Received:
+    """The client's body, decoded and as it came."""
+
+    body: Json
+    raw: bytes
+
+    def spliced(self, body: Json) -> Json | bytes:
+        """Unchanged fields go out as their own bytes, since encoding a long history again takes milliseconds."""
+        if body is self.body:
+            return self.raw
+        fields = msgspec.json.decode(self.raw, type=dict[str, msgspec.Raw])
+        return body | {name: fields[name] for name in fields.keys() & body if body[name] is self.body[name]}
+
+
+@dataclass(frozen=True)
 class Route:
     upstream: Upstream
     client: Client
     engine: Engine
     conversation: str = ""
     next_salt: str = ""  # for a retry that bypasses the cache
-    untouched: tuple[Json, bytes] | None = None  # the client's body, which goes out as its own bytes
+    received: Received | None = None
     fallback: Fallback | None = None
     model: str | None = None  # in place of the client's
 
@@ -51,7 +67,7 @@ class Route:
     @contextlib.asynccontextmanager
     async def open(self, outgoing: Outgoing, target: str = "") -> AsyncIterator[aiohttp.ClientResponse]:
         """Leaving the block ends the generation, so that its slot is free."""
-        body = self.untouched[1] if self.untouched and self.untouched[0] is outgoing.body else outgoing.body
+        body = self.received.spliced(outgoing.body) if self.received else outgoing.body
         reply = None
         try:
             reply = await self.client.open("POST", target or outgoing.path, json_payload(body))

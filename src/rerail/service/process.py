@@ -14,6 +14,8 @@ from rerail.proxy.settings import Settings
 from rerail.service.service import Service
 from rerail.service.shared import Shared
 
+_HEAP_KEPT = 32 * 2**20
+
 log = logging.getLogger("rerail")
 
 
@@ -21,6 +23,7 @@ def serve(
     settings: Settings, shared: Shared, listener: socket.socket, alive: Callable[[], bool] = lambda: True
 ) -> None:
     """`alive` is asked every second."""
+    bytes(_HEAP_KEPT // 2)  # glibc then keeps twice that, where it would map each long request's memory anew
     with contextlib.suppress(KeyboardInterrupt):
         run(_serve(Service(settings, shared), listener, alive))
 

@@ -43,7 +43,7 @@ class Ask:
         """The model continues a text; there are no turns."""
         return self.portable.path == COMPLETIONS
 
-    @property
+    @cached_property
     def messages(self) -> list[Json]:
         return [] if self.raw else list(self.portable.body["messages"])
 

@@ -23,7 +23,7 @@ def ask(body: Json) -> Ask:
     for message in body["messages"]:
         blocks = _blocks(message["content"])
         translates &= all(map(_is_known, blocks))
-        chat["messages"] += _reply(blocks) if message["role"] == "assistant" else _user_turn(blocks)
+        chat["messages"] += [_reply(blocks)] if message["role"] == "assistant" else _user_turn(blocks)
     return Ask(Request(PATH, body), Request(CHAT, chat), bool(body.get("stream")), translates)
 
 
@@ -32,22 +32,21 @@ def _blocks(content: str | list[Json]) -> list[Json]:
 
 
 def _is_known(block: Json) -> bool:
-    return block["type"] in _KNOWN_BLOCKS and all(map(_is_known, _blocks(block.get("content") or [])))
+    inner = block.get("content")
+    return block["type"] in _KNOWN_BLOCKS and (not isinstance(inner, list) or all(map(_is_known, inner)))
 
 
-def _reply(blocks: list[Json]) -> Iterator[Json]:
-    calls = [
-        {
-            "id": block["id"],
-            "type": "function",
-            "function": {"name": block["name"], "arguments": msgspec.json.encode(block["input"]).decode()},
-        }
-        for block in blocks
-        if block["type"] == "tool_use"
-    ]
-    thinking = "".join(block.get("thinking", "") for block in blocks)
-    content = "".join(block.get("text", "") for block in blocks)
-    yield given(role="assistant", content=content, reasoning_content=thinking or None, tool_calls=calls or None)
+def _reply(blocks: list[Json]) -> Json:
+    reply: Json = {"role": "assistant", "content": ""}
+    for block in blocks:
+        if block["type"] == "tool_use":
+            function = {"name": block["name"], "arguments": msgspec.json.encode(block["input"]).decode()}
+            reply.setdefault("tool_calls", []).append({"id": block["id"], "type": "function", "function": function})
+        elif thinking := block.get("thinking"):
+            reply["reasoning_content"] = reply.get("reasoning_content", "") + thinking
+        else:
+            reply["content"] += block.get("text", "")
+    return reply
 
 
 def _user_turn(blocks: list[Json]) -> Iterator[Json]:
@@ -55,11 +54,12 @@ def _user_turn(blocks: list[Json]) -> Iterator[Json]:
     said = []
     for block in blocks:
         if block["type"] == "tool_result":
-            result = _blocks(block.get("content") or [])
-            # A search for tools answers with references. The request declares what they name.
-            text = text_of([part.get("tool_name") or part for part in result])
-            yield {"role": "tool", "tool_call_id": block["tool_use_id"], "content": text}
-            said += [_image(part["source"]) for part in result if part["type"] == "image"]
+            result = block.get("content") or ""
+            if not isinstance(result, str):
+                said += [_image(part["source"]) for part in result if part["type"] == "image"]
+                # A search for tools answers with references. The request declares what they name.
+                result = text_of([part.get("tool_name") or part for part in result])
+            yield {"role": "tool", "tool_call_id": block["tool_use_id"], "content": result}
         elif block["type"] in ("text", "image"):
             said.append({"type": "text", "text": block["text"]} if "text" in block else _image(block["source"]))
     if said:

@@ -5,7 +5,8 @@ from rerail.wire.ollama.reader import OllamaReader
 from rerail.wire.ollama.request import API_CHAT, API_GENERATE, ask_chat, ask_generate
 from rerail.wire.ollama.writer import OllamaWriter
 
-__all__ = ["API_CHAT", "API_GENERATE", "CHAT_CODEC", "GENERATE_CODEC"]
+__all__ = ["API_CHAT", "API_GENERATE", "CHAT_CODEC", "GENERATE_CODEC", "OLLAMA_PATHS"]
 
+OLLAMA_PATHS = (API_CHAT, API_GENERATE)
 CHAT_CODEC = Codec(API_CHAT, ask_chat, OllamaReader, OllamaWriter)
 GENERATE_CODEC = Codec(API_GENERATE, ask_generate, OllamaReader, OllamaWriter)

@@ -42,7 +42,7 @@ def declared_tools(body: Json) -> dict[str, Json]:
 
 
 def name_in_chat(tool: Json) -> str:
-    return "__".join(filter(None, (tool.get("namespace"), tool["name"])))
+    return f"{tool['namespace']}__{tool['name']}" if tool.get("namespace") else str(tool["name"])
 
 
 def _tools(body: Json) -> Json:
