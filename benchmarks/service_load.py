@@ -63,20 +63,20 @@ def streams(corpus):
 
 
 def requests(corpus):
-    """100,000 short replies, 32 at a time, one in a hundred looping."""
+    """100,000 short replies, 32 at a time, one in a hundred looping. It takes about seven minutes."""
 
     async def load(url, process):
-        numbers, endings, sizes = iter(range(1, 100_001)), Counter(), {}
+        numbers, endings = iter(range(1, 100_001)), Counter()
 
         async def client():
             for number in numbers:
                 endings[await ending(http, url, number)] += 1
                 if number % 10_000 == 0:
-                    sizes[number] = round(megabytes(process))
+                    print(f"{megabytes(process):.0f} MB after {number:,} requests", flush=True)
 
         async with session() as http:
             await asyncio.gather(*(client() for _ in range(32)))
-        print(f"100,000 requests: {dict(endings)}; MB after each 10,000: {list(sizes.values())}")
+        print(f"100,000 requests: {dict(endings)}")
 
     with (
         paced_upstream(real_texts(corpus, 64, 8), 0, looping_every=100) as upstream,
