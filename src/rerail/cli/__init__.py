@@ -1,6 +1,5 @@
 """One thin file a command. Each loads what it needs only when it runs."""
 
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -12,7 +11,12 @@ from rerail.cli.lab import lab
 from rerail.cli.scan import scan
 from rerail.cli.serve import serve
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)  # its tracebacks could show keys
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # its tracebacks could show keys
+    rich_markup_mode=None,  # loading Rich would double the time that --help takes
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
 app.command()(serve)
 app.command()(demo)
 app.command()(scan)
@@ -23,6 +27,8 @@ app.add_typer(lab, name="lab")
 
 def _show_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         typer.echo(f"rerail {version('rerail')}")
         raise typer.Exit
 

@@ -41,10 +41,11 @@ def serve(
         _option("sensitivity", "How soon a loop or garble is confirmed.", show_default="normal"),
     ] = None,
     kinds: Annotated[
-        list[str] | None, _option("kind", "Look only for loop, garble, runaway or leak. May be repeated.")
+        list[str] | None,
+        _option("kind", "Look only for loop, garble, runaway or leak. May be repeated.", metavar="KIND"),
     ] = None,
     markers: Annotated[
-        list[str] | None, _option("marker", "A further string that ends a turn. May be repeated.")
+        list[str] | None, _option("marker", "A further string that ends a turn. May be repeated.", metavar="TEXT")
     ] = None,
     clean_history: Annotated[bool, _option("clean-history", "Take bad spans out of earlier replies.")] = False,
     fallback: Annotated[str | None, _option("fallback", "A server for the last retry.", metavar="URL")] = None,
