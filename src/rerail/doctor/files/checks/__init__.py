@@ -1,0 +1,1 @@
+"""Static checks. Each module's `check` takes the setup and gives suspects."""

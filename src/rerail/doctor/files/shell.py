@@ -1,0 +1,132 @@
+"""Shell as people paste it, read and never run.
+
+What only a shell can tell, such as `$(pwd)` or a variable that the text does not set, stays in its word as it was
+spelt, between two `LIVE` marks. So a command can be written out again with the same meaning.
+"""
+
+import codecs
+import re
+import shlex
+from collections.abc import Iterator
+
+LIVE = "\0"
+_BREAK = "\1"  # where an array or an unquoted variable splits into words
+
+ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.S)
+_PROMPT = re.compile(r"^[ \t]*(?:(?:\([\w.-]+\) )?\[?[\w.-]+@[^$#\n]{1,200}[$#]|\$|PS [^>\n]{1,200}>|>) ", re.M)
+_CONTINUATION = r"(?:\\|(?<=[ ])[`^])[ \t]*\n(?:[ \t]*\n(?=\s*-))*"  # the last two marks are Windows'
+_APOSTROPHE = r"(?<=[a-z])'(?=(?:[stmd]|re|ve|ll)[ ])"  # in a line of prose
+_EXPANSION = (
+    r"\$(?:\{(?:[^{}\n]|\{[^{}\n]*\})*+\}|\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*+\))*+\)|[A-Za-z_]\w*|[\d@*])"
+)
+_DOUBLE_QUOTED = rf'"(?:{_EXPANSION}|\\.|[^"\\])*+"'
+_PIECE = re.compile(
+    rf"""{_CONTINUATION}|{_APOSTROPHE}|\$'(?:\\.|[^'\\])*+'|'[^']*'|{_DOUBLE_QUOTED}|{_EXPANSION}|\\.|[^\s;&|<>()]""",
+    re.S,
+)
+_WORD = rf"(?:{_PIECE.pattern})++"
+_TOKEN = re.compile(
+    rf"""{_CONTINUATION}|\#[^\n]*|`\#[^`\n]*`
+    |<<-?[ ]*['"]?(?P<tag>\w+)['"]?[^\n]*\n(?P<document>.*?)(?:\n\s*(?P=tag)\b|\Z)
+    |[\d&]?(?:>>?&?|<)[ ]*(?:{_WORD})?
+    |(?P<array>\w+\+?=)\((?P<items>(?:\#[^\n]*|\s|{_WORD})*+)\)
+    |(?P<end>&&|\|\||[\n;&|()])
+    |(?P<word>{_WORD})""",
+    re.S | re.X,
+)
+_VARIABLE = re.compile(r"\$\{?(\w+)(?:\[[@*]\]|:?\?.*|:?[-=](.*))?\}?", re.S)
+_KEYWORDS = ("if", "then", "else", "elif", "fi", "do", "{")
+_LONGEST_VALUE = 2**16
+
+
+def commands(text: str, variables: dict[str, str]) -> Iterator[list[str]]:
+    """The words of each command. The caller may change `variables` between two. A here-document is a last word."""
+    branches: list[bool | None] = []  # whether each open `if` is taken, or None if only a shell can tell
+    is_skipped = False
+    for words, end in _simple_commands(_PROMPT.sub("", text), variables):
+        while words and words[0] in _KEYWORDS:
+            keyword = words.pop(0)
+            if keyword == "if":
+                branches.append(_test(words) if end in ";\n" else None)
+            elif keyword == "fi":
+                del branches[-1:]
+            elif keyword in ("else", "elif") and branches and branches[-1] is not None:
+                branches[-1] = _test(words) if keyword == "elif" and not branches[-1] else not branches[-1]
+        if words and not is_skipped and False not in branches:
+            yield list(words)
+        is_skipped = (end, _test(words)) in (("&&", False), ("||", True))
+
+
+def _test(words: list[str]) -> bool | None:
+    if words[:1] not in (["["], ["[["]) or LIVE in "".join(words):
+        return None
+    match words[1:-1]:
+        case ["-n" | "-z" as test, *value] if len(value) < 2:
+            return any(value) == (test == "-n")
+        case [left, "=" | "==" | "-eq" | "!=" | "-ne" as test, right]:
+            return (left == right) != (test in ("!=", "-ne"))
+    return None
+
+
+def _simple_commands(text: str, variables: dict[str, str]) -> Iterator[tuple[list[str], str]]:
+    """Each with what ends it."""
+    words: list[str] = []
+    for token in _TOKEN.finditer(text + "\n;"):
+        if token["array"]:
+            items = (item for line in commands(token["items"], variables) for item in line)
+            words.append(token["array"] + "".join(_BREAK + item for item in items))
+        elif token["tag"]:
+            words.append(token["document"])
+        elif token["word"]:
+            word = _PIECE.sub(lambda piece: _value(piece[0], variables, first=not piece.start()), token["word"])
+            is_whole = ASSIGNMENT.match(token["word"]) or (
+                not word and token["word"][0] in "'\"" and "@" not in token[0]
+            )
+            words += [word] if is_whole else filter(None, word.split(_BREAK))
+        elif token["end"] and words:
+            yield words, token["end"]
+            words = []
+
+
+def spelt(word: str) -> str:
+    """The word for a shell."""
+    parts = word.replace(_BREAK, " ").split(LIVE)
+    return "".join(part if at % 2 or not part else shlex.quote(part) for at, part in enumerate(parts)) or "''"
+
+
+def _value(piece: str, variables: dict[str, str], *, first: bool) -> str:
+    if len(piece) == 1:
+        return LIVE + piece + LIVE if piece == "*" or (piece == "~" and first) else piece
+    if piece.startswith("$'"):
+        return codecs.decode(piece[2:-1].encode("latin-1", "backslashreplace"), "unicode_escape", "replace")
+    if piece[0] == "'":
+        return piece[1:-1]
+    if piece[0] == '"':
+        return _in_double_quotes(piece[1:-1], variables)
+    if piece[0] == "$":
+        value = _expanded(piece, variables)
+        if value is None:
+            return LIVE + piece + LIVE
+        return value if LIVE in value else re.sub(r"\s+", _BREAK, value)
+    return "" if piece[-1] == "\n" else piece if piece[1].isalnum() else piece[1]  # C:\models keeps its backslash
+
+
+def _in_double_quotes(text: str, variables: dict[str, str]) -> str:
+    def replace(found: re.Match[str]) -> str:
+        if found[0][0] == "\\":
+            return found[0][1].strip("\n")
+        value = _expanded(found[0], variables)
+        return f'{LIVE}"{found[0]}"{LIVE}' if value is None else value
+
+    return re.sub(rf'\\[$`"\\\n]|{_EXPANSION}', replace, text)
+
+
+def _expanded(expansion: str, variables: dict[str, str]) -> str | None:
+    found = _VARIABLE.fullmatch(expansion.removesuffix("}"))
+    if not found:
+        return None
+    name, default = found.groups()
+    value = variables.get(name)
+    if not value and default is not None:
+        value = _in_double_quotes(default.strip("\"'"), variables)
+    return value if len(value or "") < _LONGEST_VALUE else None
