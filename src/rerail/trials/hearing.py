@@ -7,6 +7,7 @@ from rerail.report.masking import masked
 from rerail.trials.trial import Trial
 from rerail.wire.ask import Ask
 from rerail.wire.events import Call, End, Frame, Text
+from rerail.wire.framing import objects
 
 _LONGEST_ERROR = 300
 
@@ -28,6 +29,8 @@ class Hearing:
         self._attempt.take(frames, seconds)
         self._attempt.holdback.queue.clear()
         trial = self._trial
+        for frame in frames:
+            self.notice(frame.raw)
         for event in (event for frame in frames for event in frame.events):
             if isinstance(event, Text):
                 trial.first_token_seconds = trial.first_token_seconds or seconds
@@ -36,6 +39,12 @@ class Hearing:
                 trial.calls.append((event.name, ""))
             elif isinstance(event, End):
                 trial.ending = event.reason
+
+    def notice(self, raw: bytes) -> None:
+        """Keeps a guard's note, from an event or from the body of an error."""
+        if b'"rerail"' in raw:
+            notes = (body.get("rerail") for body in objects(raw, json_lines=raw.startswith(b"{")))
+            self._trial.note = next((note for note in notes if isinstance(note, dict)), self._trial.note)
 
     def _add(self, event: Text) -> None:
         trial = self._trial

@@ -27,6 +27,7 @@ class Server:
     client: Client
     identity: Identity
     model: str
+    sensitivity: str = "normal"
 
     async def send(
         self, body: Json, path: str = CHAT, *, cut: bool = True, whole: bool = False, cancel_after: int | None = None
@@ -36,13 +37,14 @@ class Server:
         if whole:
             request.body.pop("stream_options", None)
         outgoing = Outgoing(*request) if whole else self.identity.engine.streaming(request)
-        policy = Policy(mode="heal", served_model=self.identity.checkpoint)
+        policy = Policy(mode="heal", sensitivity=self.sensitivity, served_model=self.identity.checkpoint)
         hearing, reader = Hearing(CODECS[path].ask(outgoing.body), policy), CODECS[path].reader()
         began, status, error = monotonic(), 0, ""
         timeout = aiohttp.ClientTimeout(sock_read=SILENCE_SECONDS)
         try:
             async with await self.client.open("POST", path, json_payload(outgoing.body), timeout=timeout) as reply:
                 if (status := reply.status) != 200:
+                    hearing.notice(await reply.read())
                     error = f"status {status}: {_complaint(await reply.text(errors='replace'))}"
                 elif reply.content_type == "application/json":
                     hearing.take([reader.whole(await reply.read())], monotonic() - began)

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from rerail.guard.failure import Failure
-from rerail.wire.events import Usage
+from rerail.wire.events import Json, Usage
 
 
 class Trial(Struct, kw_only=True, omit_defaults=True):
@@ -21,6 +21,7 @@ class Trial(Struct, kw_only=True, omit_defaults=True):
     tokens: int = 0  # generated, and estimated if the server did not tell
     first_token_seconds: float = 0
     seconds: float = 0
+    note: Json = {}  # what a guard says that it did to the reply
 
     @property
     def text(self) -> str:
