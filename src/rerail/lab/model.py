@@ -33,10 +33,15 @@ class Model:
         found = [*(listed if isinstance(listed, list) else [listed]), self.tokenizer.eos_token_id]
         return frozenset(token for token in found if token is not None)
 
+    def check_tokens(self, tokens: list[int]) -> None:
+        size = self.network.config.vocab_size
+        if unknown := [token for token in tokens if not 0 <= token < size]:
+            raise LabError(f"Token id {unknown[0]} is out of vocabulary, which has {size} tokens.")
+
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=add_special_tokens, verbose=False))
 
-    def chat(self, messages: list[dict[str, Any]], **options: Any) -> list[int]:
+    def chat(self, messages: list[dict[str, Any]], /, **options: Any) -> list[int]:
         """The prompt for a conversation. The options are those of transformers' `apply_chat_template`."""
         if not (self.tokenizer.chat_template or options.get("chat_template")):
             raise LabError(f"{self.name} has no chat template. Use an instruct model, or send raw completions.")

@@ -1,0 +1,33 @@
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from rerail.lab.engine.sequence import Sequence
+from rerail.lab.faults.fault import Fault
+from rerail.lab.kv.quantizer import KvQuantizer
+from rerail.lab.kv.settings import KINDS, KvSettings
+
+if TYPE_CHECKING:
+    from rerail.lab.engine.engine import Engine
+
+
+class KvQuantization(KvSettings, Fault, frozen=True):
+    """A token that leaves the recent window is overwritten, once, with what `OscarCache` would read back."""
+
+    name = "kv-quantization"
+
+    def alter(self, network: Any) -> None:
+        network.kv_quantizer = KvQuantizer(self, network.config)
+
+    def after_step(self, engine: "Engine") -> None:
+        runner = engine.runner
+        slots = torch.cat(
+            [runner.slots(each.pages)[max(each.settled, self.prefix) : self.settled(each)] for each in engine.running]
+        )
+        if len(slots):
+            for layer, cache in enumerate(runner.cache):
+                for index, kind in enumerate(KINDS):
+                    cache[slots, index] = runner.network.kv_quantizer.restore(cache[slots, index], layer, kind)
+
+    def settled(self, sequence: Sequence) -> int:
+        return max(sequence.computed - self.recent, min(sequence.computed, self.prefix))

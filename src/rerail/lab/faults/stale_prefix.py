@@ -1,0 +1,32 @@
+from typing import TYPE_CHECKING, Annotated
+
+from msgspec import Meta
+
+from rerail.lab.engine.pages import PAGE
+from rerail.lab.engine.sequence import Sequence
+from rerail.lab.faults.fault import Fault
+
+if TYPE_CHECKING:
+    from rerail.lab.engine.engine import Engine
+
+
+class StalePrefix(Fault, frozen=True):
+    """A hit is loaded layer by layer into new pages, as from an offload tier, and read before the load is done."""
+
+    name = "stale-prefix"
+
+    tokens: Annotated[int, Meta(ge=1)] = 32  # the shortest hit that is loaded; a template's own opening is shorter
+    loaded: Annotated[float, Meta(ge=0, le=1)] = 0.5  # the share of the layers
+    rate: Annotated[float, Meta(ge=0, le=1)] = 1.0
+
+    def after_admission(self, engine: "Engine", sequence: Sequence) -> None:
+        if sequence.cached < self.tokens or engine.chance.random() >= self.rate:
+            return
+        cache, hit = engine.runner.cache, sequence.pages[: sequence.cached // PAGE]
+        arrived = cache[:, engine.runner.slots(hit)]
+        arrived[round(self.loaded * len(cache)) :] = 0
+        for page in hit:
+            engine.pages.release(page, sequence)
+        sequence.pages[: len(hit)] = copies = [engine.pages.take(sequence) for _ in hit]
+        cache[:, engine.runner.slots(copies)] = arrived
+        sequence.shareable = False
