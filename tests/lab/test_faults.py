@@ -34,7 +34,7 @@ def test_the_kv_fault_gives_the_logits_of_oscar_cache(model):
     cache = OscarCache(model.network.config, bits=4, rotation="hadamard", prefix=4, recent=8)
     expected = model.network.generate(
         torch.tensor([prompt]),
-        cache=cache,
+        past_key_values=cache,
         max_new_tokens=len(continuation),
         prefix_allowed_tokens_fn=lambda _, ids: [continuation[len(ids) - len(prompt)]],
         output_logits=True,
@@ -112,7 +112,7 @@ def test_no_fault_changes_the_loaded_model(llama):
 
 
 def test_a_description_parses_back():
-    faults = parse([*FAULTS][1:] + ["KV_Quantization: bits=2, lloyd-max, K_CLIP=0.9,"])
+    faults = parse([*list(FAULTS)[1:], "KV_Quantization: bits=2, lloyd-max, K_CLIP=0.9,"])
     assert (faults[-1].lloyd_max, faults[-1].k_clip) == (True, 0.9)
     assert parse(map(describe, faults)) == faults
 
