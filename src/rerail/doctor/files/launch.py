@@ -10,6 +10,7 @@ from rerail.doctor.files.shell import LIVE, spelt
 from rerail.report.masking import masked
 
 Option = tuple[str, ...]  # a flag as it was spelt, and its values
+MARK = "# rerail restart "
 
 # One name for each setting, whichever engine, flag or log line spells it.
 _SPELLINGS = {
@@ -68,6 +69,7 @@ class Launch:
     container: tuple[str, ...] = ()  # `docker run` and its words up to the image, but for `-e`
     shell: tuple[str, ...] = ()  # `bash -c` in the container, if the program is its script
     unseen: dict[str, str] = field(default_factory=dict)  # variables that are set, but do not reach the server
+    mark: str = ""  # of a command that the doctor wrote: which search it belongs to, and what it switches off
 
     @cached_property
     def flags(self) -> dict[str, str]:
@@ -113,6 +115,9 @@ class Launch:
     @property
     def script(self) -> str:
         """For a POSIX shell, one setting a line."""
+        return f"{MARK}{self.mark}\n" * bool(self.mark) + self._commands()
+
+    def _commands(self) -> str:
         variables = [f"{name}={spelt(value)}" for name, value in self.env.items() if value is not None]
         command = [_line(words) for words in (self.program, *self.options) if words]
         before = [*map(_line, self.before)]

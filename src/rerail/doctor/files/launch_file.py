@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from rerail.doctor.files.launch import Launch, Option
+from rerail.doctor.files.launch import MARK, Launch, Option
 from rerail.doctor.files.shell import ASSIGNMENT, LIVE, commands, spelt
 from rerail.doctor.files.text import read_text, unfenced
 from rerail.trials.errors import TrialError
@@ -55,7 +55,8 @@ def parse_launch(text: str) -> Launch:
         (one for one in found if one.options), key=lambda one: len(one.options), default=variables_alone
     )
     by_variable = (engine for engine, (*_, start) in _SIGNS.items() if any(n.startswith(start) for n in launch.env))
-    return replace(launch, engine=launch.engine or next(by_variable, ""))
+    mark = re.search(rf"{MARK}([0-9a-f]+-[0-9a-f]+)", text)
+    return replace(launch, engine=launch.engine or next(by_variable, ""), mark=mark[1] if mark else "")
 
 
 def _launches(text: str) -> Iterator[Launch]:

@@ -163,7 +163,7 @@ RULES = (
          "Prefixes are shared from a quantized cache ({}), a pair with a record of faults.", ""),
     Rule("speculation", HINT, lambda s: s.speculates and s.is_recurrent,
          "Speculation runs on a model with recurrent layers, whose state is hard to roll back.", ""),
-    Rule("speculation", HINT, lambda s: s.speculates and re.search("grammar|schema|structured", " ".join(s.launch.flags)),
+    Rule("speculation", HINT, lambda s: s.speculates and re.search("grammar|schema|structured", s.launch.script),
          "Speculation runs together with a grammar, a pair with a record of faults.", ""),
     Rule("kernels", HINT, lambda s: s.is_nvfp4 and _lacks(s, "enforce_eager", "vllm"),
          "NVFP4 runs in CUDA graphs, whose padding rows have spread NaN.", "--enforce-eager"),
