@@ -121,7 +121,7 @@ def test_a_description_parses_back():
     ("specs", "words"),
     [
         (["stopset"], "no fault 'stopset'. Choose from: kv-quantization, "),
-        (["slot-reuse:chance=1"], "no setting 'chance'. Its settings, as key=value: rate, pages"),
+        (["slot-reuse:chance=1"], "no setting 'chance'. Its settings, as key=value: rate, pages, first"),
         (["slot-reuse:rate=2"], "Bad rate in slot-reuse:rate=2. Expected `float` <= 1.0"),
         (["template:family=gpt"], "Choose from: llama3, "),
         (["kv-quantization:bits=3"], "bits must be 2, 4 or 8"),

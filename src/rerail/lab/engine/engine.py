@@ -104,11 +104,9 @@ class Engine:
         if pages_for(self.waiting[0].limit) > self.pages.free or not all(other.output for other in self.running):
             return
         sequence = self.waiting.popleft()
-        for fault in self.faults:
-            fault.before_admission(self)
         self.pages.admit(sequence)
         for fault in self.faults:
-            fault.after_admission(self, sequence)
+            fault.admitted(self, sequence)
         self.running.append(sequence)
         length = len(sequence.prompt)
         self.counts.update(prompt_tokens=length, prefix_cache_queries=length, prefix_cache_hits=sequence.cached)

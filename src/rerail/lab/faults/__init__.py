@@ -40,7 +40,7 @@ def _parse_one(spec: str) -> Fault:
     name, _, settings = spec.partition(":")
     if (kind := FAULTS.get(name.strip().lower().replace("_", "-"))) is None:
         raise LabError(f"There is no fault {name!r}. Choose from: {', '.join(FAULTS)}.")
-    pairs = (setting.partition("=") for setting in settings.split(",") if setting.strip())
+    pairs = (setting.partition("=") for setting in (settings or kind.bare).split(",") if setting.strip())
     given = {key.strip().lower().replace("-", "_"): value.strip() if equals else "true" for key, equals, value in pairs}
     if unknown := [key for key in given if key not in kind.__struct_fields__]:
         known = ", ".join(kind.__struct_fields__) or "none"

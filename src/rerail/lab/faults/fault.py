@@ -15,6 +15,7 @@ class Fault(Struct, frozen=True, forbid_unknown_fields=True):
     """Its fields are its settings."""
 
     name: ClassVar[str]
+    bare: ClassVar[str] = ""  # the settings that its name alone stands for
 
     def alter(self, network: Any) -> None:
         """Changes the engine's copy of the network."""
@@ -27,11 +28,8 @@ class Fault(Struct, frozen=True, forbid_unknown_fields=True):
         """Stop tokens that do not stop."""
         return frozenset()
 
-    def before_admission(self, engine: "Engine") -> None:
-        """A sequence is about to get its pages."""
-
-    def after_admission(self, engine: "Engine", sequence: Sequence) -> None:
-        """It has them, and has not read them yet."""
+    def admitted(self, engine: "Engine", sequence: Sequence) -> None:
+        """A sequence has its pages, and is about to join the running ones."""
 
     def after_step(self, engine: "Engine") -> None:
         """The running sequences have written to their pages."""

@@ -15,6 +15,7 @@ class KvQuantization(KvSettings, Fault, frozen=True):
     """A token that leaves the recent window is overwritten, once, with what `OscarCache` would read back."""
 
     name = "kv-quantization"
+    bare = "rotation=none,recent=0"  # since OSCAR's own settings are meant to show no symptom
 
     def alter(self, network: Any) -> None:
         network.kv_quantizer = KvQuantizer(self, network.config)

@@ -19,12 +19,13 @@ class StalePrefix(Fault, frozen=True):
     loaded: Annotated[float, Meta(ge=0, le=1)] = 0.5  # the share of the layers
     rate: Annotated[float, Meta(ge=0, le=1)] = 1.0
 
-    def after_admission(self, engine: "Engine", sequence: Sequence) -> None:
+    def admitted(self, engine: "Engine", sequence: Sequence) -> None:
         if sequence.cached < self.tokens or engine.chance.random() >= self.rate:
             return
         cache, hit = engine.runner.cache, sequence.pages[: sequence.cached // PAGE]
         arrived = cache[:, engine.runner.slots(hit)]
-        arrived[round(self.loaded * len(cache)) :] = 0
+        loaded = max(1, round(self.loaded * len(cache)))
+        arrived[loaded:] = arrived[loaded - 1]  # what the transfer buffer still holds
         for page in hit:
             engine.pages.release(page, sequence)
         sequence.pages[: len(hit)] = copies = [engine.pages.take(sequence) for _ in hit]
