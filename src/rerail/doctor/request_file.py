@@ -2,14 +2,17 @@
 
 import json
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from rerail.doctor.files.shell import ASSIGNMENT, LIVE, commands
 from rerail.doctor.files.text import read_text, unfenced
 from rerail.doctor.request_apis import api_of, on_agents_api
-from rerail.scan.files import STDIN, File
+from rerail.scan.files import File
 from rerail.scan.formats.flat import Fields
 from rerail.scan.judge import judge
 from rerail.scan.reading import Logs
@@ -24,8 +27,7 @@ from rerail.wire.framing import MISSHAPEN
 _CURL = re.compile(r"(?<![\w\"'-])curl(?:\.exe)?\s")
 _DATA_FLAG = re.compile(r"(?:-[sSNvLk]*d|--json=?|--data(?:-raw|-binary|-ascii)?=?)(.*)", re.S)
 _OF_A_REQUEST = ("max_tokens", "max_completion_tokens", "temperature", "stream", "options", "continue_final_message")
-_OF_A_LOG = ("response", "completion", "output", "choices", "result", "text")
-_NO_SAMPLING = "the sampling settings"
+_OF_A_LOG = ("response", "completion", "output", "choices", "result")
 _decode = json.JSONDecoder(strict=False).raw_decode  # a pasted prompt may have real line breaks
 
 
@@ -53,30 +55,27 @@ def _read(path: Path, text: str) -> Given:
         text = unfenced(text)
         if _CURL.search(text.partition("{")[0]):
             return _from_curl(path, text)
-    record, rest = _value_at(text, 1)
-    if isinstance(record, dict) and not rest.strip():
-        if "incidents" in record:
-            return _from_incidents(path, record["incidents"])
-        if _is_body(record):
-            return Given(_request_in(record) or Request("", {}))
-    if isinstance(record, dict) and "rerail_incident" in record:
-        return _from_incidents(path, [record, *(json.loads(line) for line in rest.split("\n") if line.strip())])
+    records = _objects(text)
+    first = next(records, {})
+    if "rerail_incident" in first or "incidents" in first:
+        return _from_incidents(path, first.get("incidents", chain([first], records)))
+    if _is_body(first) and not next(records, None):
+        return Given(Request(api_of(first), first))
     return _from_log(path, text)
 
 
-def _value_at(text: str, line: int) -> tuple[Any, str]:
-    """The first JSON value from this line on, and what follows it."""
-    text = text.split("\n", line - 1)[-1]
-    try:
-        value, end = _decode(text, max(0, text.find("{")))
-    except ValueError:
-        return None, text
-    return whole_characters(value), text[end:]
+def _objects(text: str, line: int = 1) -> Iterator[Json]:
+    """The JSON objects from this line on, up to the first that is broken."""
+    end = len(text) - len(text.split("\n", line - 1)[-1])
+    with suppress(ValueError):
+        while True:
+            value, end = _decode(text, text.index("{", end))
+            yield whole_characters(value)
 
 
 def _is_body(record: Json) -> bool:
     """A conversation that ends in a reply is a transcript, unless it has a request's settings: then it is a prefill."""
-    if not api_of(record) or any(isinstance(record.get(key), str | list) for key in _OF_A_LOG) or "response" in record:
+    if not api_of(record) or any(key in record for key in _OF_A_LOG):
         return False
     last = record["messages"][-1] if record.get("messages") else {}
     return last.get("role") != "assistant" or any(key in record for key in _OF_A_REQUEST)
@@ -118,7 +117,7 @@ def _as_json(path: Path, text: str) -> Any:
         raise TrialError(f"The request in {path} is not valid JSON: {error}. Check its quotes and commas.") from None
 
 
-def _from_incidents(path: Path, incidents: list[Json]) -> Given:
+def _from_incidents(path: Path, incidents: Iterable[Json]) -> Given:
     for incident in incidents:
         if incident["rerail_incident"] != 1:
             raise TrialError(f"{path} was written by a newer rerail. Upgrade to read it.")
@@ -130,25 +129,24 @@ def _from_incidents(path: Path, incidents: list[Json]) -> Given:
 
 def _from_log(path: Path, text: str) -> Given:
     """The request of the first bad reply, whose history is still clean, or else of the last reply."""
-    if path == STDIN or not path.is_file():
+    if not path.is_file():
         raise TrialError("A transcript cannot be read from a pipe. Save it, and name the file.")
     logs, chosen, symptom = Logs([File(path)], Fields(prompts_suffice=True)), None, ""
     for reply in logs.replies():
-        if reply.context.messages or not (chosen and chosen.context.messages) or judge(reply, "normal").failures:
-            chosen, symptom = reply, next((failure.kind for failure in judge(reply, "normal").failures), "")
+        chosen, symptom = reply, next((failure.kind for failure in judge(reply, "normal").failures), "")
         if symptom:
             break
     (source,) = logs.sources.values()
     if not chosen or source.format == "plain text":
-        if text.lstrip().startswith("{") and _value_at(text, 1)[0] is None:
+        if text.lstrip().startswith("{") and not next(_objects(text), None):
             _as_json(path, text)
         raise TrialError(f"{path} has no request. Give a request body, a curl command, a transcript or an incident.")
-    record = _value_at(text, chosen.line)[0]
+    record = next(_objects(text, chosen.line), {})
     logged = _request_in(record)
     if logged and (logged.body is not record or _is_body(record)):
         found = Given(logged)
     else:
-        found = _rebuilt(path, chosen, source.format, record if isinstance(record, dict) else {})
+        found = _rebuilt(path, chosen, source.format, record)
     said = "".join(passage.text for passage in chosen.passages or ()) if symptom else ""
     return replace(found, source=f"line {chosen.line} of {path.name} ({source.format})", symptom=symptom, reply=said)
 
@@ -167,7 +165,7 @@ def _rebuilt(path: Path, reply: Reply, format: str, record: Json) -> Given:
         "the system prompt": "system" not in roles,
         "the tools' definitions": not tools and (is_agent or "tool" in roles),
         "the user's first message": "user" not in roles,
-        _NO_SAMPLING: not sampling,
+        "the sampling settings": not sampling,
         f"about {unlogged:,} of the prompt's {reply.usage.prompt or 0:,} tokens": unlogged > reply.context.tokens // 2,
     }
     if "user" not in roles:  # `claude -p` does not print its prompt, and templates want a user's turn first

@@ -76,7 +76,7 @@ class Launch:
         """By `name_of`. A switch is "true", and `--no-x` also makes x "false"."""
         named = ((_FLAG_VARIABLE.fullmatch(name), value) for name, value in self.env.items())
         flags = {name_of(found[1]): value for found, value in named if found and value}
-        if self.program[-2:-1] == ("serve",):
+        if self.program[-2:-1] == ("serve",) or (self.container and self.engine == "vllm" and len(self.program) == 1):
             flags["model"] = self.program[-1]
         for flag, *values in self.options:
             name = name_of(flag)

@@ -13,7 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from rerail.wire.events import Json
 
 _GENERATION_TAG = re.compile(r"(\{%-?\s*(?:end)?)generation\b")  # marks text for training, and changes nothing
-_MOST_CALLS, _LARGEST_FACTOR = 200_000, 10_000
+_MOST_CALLS, _LARGEST_FACTOR = 20_000, 10_000
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):

@@ -8,7 +8,7 @@ import shlex
 import sys
 
 from rerail.doctor.files import Setup
-from rerail.doctor.findings import Arm, Case, Findings, Note
+from rerail.doctor.findings import Arm, Case, Findings, Note, Strength
 from rerail.doctor.restarts.launcher import Launcher
 from rerail.doctor.restarts.memory import Memory, Result
 from rerail.doctor.restarts.probe import first_rate, later_rate
@@ -25,7 +25,8 @@ _HADAMARD = "First make the two files with OSCAR's compute_kv_rotation.py --meth
 
 def advise(setup: Setup, findings: Findings) -> None:
     """The first restart, when there is no failure at hand by which to judge it."""
-    if usual := [suspect for suspect in suspects_in(setup) if suspect.round == OFTEN and not suspect.within]:
+    usual = [suspect for suspect in suspects_in(setup) if suspect.round == OFTEN and not suspect.within]
+    if usual and setup.launch.script:
         script = without(setup.launch, usual).keyless().script
         findings.next_steps.append(Note(f"Restart without {names(usual)}, and see whether it still fails", script))
 
@@ -75,6 +76,11 @@ async def _measure(memory: Memory, bits: int, server: Server, case: Case) -> Non
 
 def _conclude(memory: Memory, case: Case, findings: Findings) -> None:
     found, bits = verdict(memory, case)
+    if found.causes:  # the other suspects for this failure were only guesses
+        settled = (
+            cause for cause in findings.causes if cause.strength == Strength.SHOWN or cause.case not in (case, None)
+        )
+        findings.causes, found.causes = [*found.causes, *settled], []
     findings.add(found)
     runs = (
         f"without {names(memory.members(r.off))}" if r.off else "as first launched" for r in memory.results.values()

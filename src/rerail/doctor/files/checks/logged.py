@@ -125,4 +125,4 @@ def _agree(name: str, asked: str, logged: str) -> bool:
         if is_switch:
             return bool(numbers[0]) == bool(numbers[1])
         return math.isclose(*numbers, rel_tol=0.15 if is_padded else 1e-3, abs_tol=256 if is_padded else 1e-4)
-    return len(numbers) == 1 or ours in theirs or theirs in ours or ours.replace("-", "_") == theirs
+    return len(numbers) == 1 or theirs.startswith(ours.replace("-", "_")) or ours.startswith(theirs)

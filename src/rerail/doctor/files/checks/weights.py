@@ -78,7 +78,7 @@ def _against_ignore_list(model: Model) -> Iterator[Cause]:
             f"The config's ignore list lacks {counted(len(unlisted), 'unquantized module')}, such as {unlisted[0]}."
         )
         yield Cause("checkpoint-mismatch", Strength.LIKELY, evidence, fix)
-    elif layers and not any(_matches(entry, name.rpartition(".")[0]) for entry in layers[:20] for name in whole):
+    elif layers and not (plain or any(_is_within(name, tails) for name in whole) or {*layers} & {*patterns}):
         evidence = f"The config's ignore list names no tensor of the checkpoint: it has {layers[0]}, for one."
         yield Cause("checkpoint-mismatch", Strength.HINT, evidence, fix)
 
