@@ -1,6 +1,16 @@
 """Rates, intervals and the four output formats, for every command that reports. Importing it loads nothing heavy."""
 
-from rerail.report.document import Block, Excerpt, Heading, RateChart, Report, Sentence, ShareChart, Table
+from rerail.report.document import (
+    Block,
+    Excerpt,
+    Heading,
+    IntervalChart,
+    RateChart,
+    Report,
+    Sentence,
+    ShareChart,
+    Table,
+)
 from rerail.report.formats import Format, render
 from rerail.report.lengths import BUCKETS, bucket_of
 from rerail.report.rates import Rate
@@ -12,6 +22,7 @@ __all__ = [
     "Excerpt",
     "Format",
     "Heading",
+    "IntervalChart",
     "Rate",
     "RateChart",
     "Report",

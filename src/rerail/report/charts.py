@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from rerail.report.document import RateChart, ShareChart
+from rerail.report.document import IntervalChart, RateChart, ShareChart
 
 _WIDTH, _ROW = 340, 32  # a row is as high as in page.css
 _COLOURS = ["#3b82c4", "#e08a2e", "#5a9e6f", "#9270c0"]
 _AXIS = {"orient": "top", "format": "~%", "tickCount": 4, "title": None, "domain": False, "ticks": False}
+_ZERO_STANDS_OUT = {"condition": {"test": "datum.value === 0", "value": 1}, "value": 0.2}
 _CONFIG = {
     "font": "sans-serif",
     "view": {"stroke": None},
@@ -15,11 +16,11 @@ _CONFIG = {
 }
 
 
-def as_svg(chart: RateChart | ShareChart) -> str:
+def as_svg(chart: RateChart | ShareChart | IntervalChart) -> str:
     import vl_convert  # starts a JavaScript engine
 
     rows = len(chart.table.rows)
-    spec = _rates(chart) if isinstance(chart, RateChart) else _shares(chart)
+    spec = _shares(chart) if isinstance(chart, ShareChart) else _intervals(chart)
     spec["encoding"]["y"] = {"field": "row", "type": "ordinal", "axis": None}
     legend = _ROW if isinstance(chart, ShareChart) else 0
     frame = {
@@ -33,12 +34,17 @@ def as_svg(chart: RateChart | ShareChart) -> str:
     return vl_convert.vegalite_to_svg(spec | frame, allowed_base_urls=[]) if rows else ""
 
 
-def _rates(chart: RateChart) -> dict[str, Any]:
-    interval = {"x": {"field": "low", "type": "quantitative", "axis": _AXIS}, "x2": {"field": "high"}}
+def _intervals(chart: RateChart | IntervalChart) -> dict[str, Any]:
+    if isinstance(chart, RateChart):
+        spans, axis = [(r.value, r.low, r.high, chart.alarming and r.failures > 0) for r in chart.rates.values()], _AXIS
+    else:
+        spans, axis = list(chart.spans), _AXIS | {"gridOpacity": _ZERO_STANDS_OUT}
+    values = [dict(zip(("rate", "low", "high", "bad"), span, strict=True), row=row) for row, span in enumerate(spans)]
+    interval = {"x": {"field": "low", "type": "quantitative", "axis": axis}, "x2": {"field": "high"}}
     point = {"x": {"field": "rate", "type": "quantitative"}}
     return {
-        "data": {"values": [{"row": row, **rate.as_json()} for row, rate in enumerate(chart.rates.values())]},
-        "encoding": {"color": {"condition": {"test": "datum.failures > 0", "value": "#d9534f"}, "value": "#8a94a3"}},
+        "data": {"values": values},
+        "encoding": {"color": {"condition": {"test": "datum.bad", "value": "#d9534f"}, "value": "#8a94a3"}},
         "layer": [
             {"mark": {"type": "rule", "strokeWidth": 6, "strokeCap": "round", "opacity": 0.35}, "encoding": interval},
             {"mark": {"type": "circle", "size": 90, "opacity": 1}, "encoding": point},

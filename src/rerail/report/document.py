@@ -56,6 +56,7 @@ class RateChart:
     facet: str
     rates: Mapping[str, Rate]
     counting: str = "Failed"
+    alarming: bool = True  # what is counted is bad
 
     @property
     def table(self) -> Table:
@@ -79,7 +80,15 @@ class ShareChart:
         return Table([self.facet, *self.series], [[label, *map(percent, row)] for label, row in self.shares.items()])
 
 
-Block = Heading | Sentence | Table | Excerpt | RateChart | ShareChart
+@dataclass(frozen=True)
+class IntervalChart:
+    """A table of differences between shares. A row's span is its value, its two bounds and whether it is alarming."""
+
+    table: Table
+    spans: Sequence[tuple[float, float, float, bool]]
+
+
+Block = Heading | Sentence | Table | Excerpt | RateChart | ShareChart | IntervalChart
 
 
 @dataclass(frozen=True)
