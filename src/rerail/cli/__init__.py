@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from rerail.cli.compare import compare
 from rerail.cli.coverage import coverage
 from rerail.cli.demo import demo
 from rerail.cli.incidents import incidents
@@ -22,6 +23,7 @@ app.command()(demo)
 app.command()(scan)
 app.command()(incidents)
 app.command()(coverage)
+app.command()(compare)
 app.add_typer(lab, name="lab")
 
 

@@ -1,0 +1,1 @@
+"""One workload sent to several arms, and what can honestly be said of their rates."""

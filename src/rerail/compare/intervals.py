@@ -1,0 +1,124 @@
+"""Intervals and a test for replies that come in groups, as the replies to one prompt do.
+
+The bounds are Gaffke's: weigh the groups at random, with one more among them that speaks against the bound. For groups
+of one reply, that is the Clopper-Pearson interval and McNemar's exact test.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from math import hypot
+from typing import NamedTuple
+
+from scipy.optimize import brentq
+from scipy.special import betainc
+
+from rerail.report import Rate
+
+ALPHA = 0.05
+Marks = Iterable[tuple[Hashable, int]]  # each a group's name, and the score of one reply or pair in it
+
+
+class _Group(NamedTuple):
+    total: int
+    size: int
+
+
+@dataclass(frozen=True)
+class GroupedRate(Rate):
+    bounds: tuple[float, float]
+
+    @property
+    def low(self) -> float:
+        return self.bounds[0]
+
+    @property
+    def high(self) -> float:
+        return self.bounds[1]
+
+
+class Difference(NamedTuple):
+    value: float
+    low: float
+    high: float
+    p: float | None = None  # two-sided
+    pairs: int | None = None
+
+
+def rate_of(marks: Marks, alpha: float = ALPHA) -> GroupedRate:
+    """Of replies that score 1 or 0."""
+    groups = _grouped(marks)
+    if not groups:
+        return GroupedRate(0, 0, (0, 1))
+    others = Counter({_Group(size - total, size): count for (total, size), count in groups.items()})
+    clean = _Group(0, max(group.size for group in groups))
+    return GroupedRate(*_sum(groups), (_lowest(groups, clean, alpha), 1 - _lowest(others, clean, alpha)))
+
+
+def rate_of_count(count: Rate, alpha: float = ALPHA) -> GroupedRate:
+    """Of replies that are taken to be independent."""
+
+    def lowest(ones: int) -> float:
+        return _lowest(+Counter({_Group(1, 1): ones, _Group(0, 1): count.replies - ones}), _Group(0, 1), alpha)
+
+    bounds = lowest(count.failures), 1 - lowest(count.replies - count.failures)
+    return GroupedRate(count.failures, count.replies, bounds)
+
+
+def paired_difference(marks: Marks, alpha: float = ALPHA) -> Difference | None:
+    """Of pairs that score 1 if only the second arm's reply counts, -1 if only the first's, and else 0."""
+    groups = _grouped(marks)
+    if not groups:
+        return None
+    mirrored = Counter({_Group(-total, size): count for (total, size), count in groups.items()})
+    size = max(group.size for group in groups)
+    # Between equal arms, a prompt that is as lopsided as any here could have gone the other way. But to exclude a
+    # difference, one must allow for a prompt that was not drawn, on which one arm always fails and the other never.
+    lopsided, worst = _Group(-max(1, *(abs(group.total) for group in groups)), size), _Group(-size, size)
+    chances = [_chance_of_at_most(0, side, lopsided) for side in (groups, mirrored)]
+    low, mirrored_low = (
+        _lowest(side, lopsided if chance < alpha / 2 else worst, alpha, floor=-1)
+        for side, chance in zip((groups, mirrored), chances, strict=True)
+    )
+    total, pairs = _sum(groups)
+    return Difference(total / pairs, low, -mirrored_low, min(1, 2 * min(chances)), pairs)
+
+
+def unpaired_difference(first: Rate, second: Rate) -> Difference:
+    """Newcombe's, at the level of the two rates' own intervals."""
+    value = second.value - first.value
+    below = hypot(second.value - second.low, first.high - first.value)
+    above = hypot(second.high - second.value, first.value - first.low)
+    return Difference(value, value - below, value + above)
+
+
+def _grouped(marks: Marks) -> Counter[_Group]:
+    scores: dict[Hashable, list[int]] = {}
+    for name, score in marks:
+        scores.setdefault(name, []).append(score)
+    return Counter(_Group(sum(group), len(group)) for group in scores.values())
+
+
+def _sum(groups: Counter[_Group]) -> _Group:
+    return _Group(sum(g.total * n for g, n in groups.items()), sum(g.size * n for g, n in groups.items()))
+
+
+def _lowest(groups: Counter[_Group], unseen: _Group, alpha: float, floor: int = 0) -> float:
+    if _chance_of_at_most(floor, groups, unseen) >= alpha / 2:
+        return floor
+    return float(brentq(lambda mean: _chance_of_at_most(mean, groups, unseen) - alpha / 2, floor, 1))
+
+
+def _chance_of_at_most(mean: float, groups: Counter[_Group], unseen: _Group) -> float:
+    """Under exponential weights, the groups above the mean sum to nearly a gamma variable, and so do those below."""
+    pulls = [(group.total - mean * group.size, count) for group, count in [*groups.items(), (unseen, 1)]]
+    above, below = (_gamma([(abs(pull), n) for pull, n in pulls if pull * sign > 0]) for sign in (1, -1))
+    if not above or not below:
+        return float(not above)
+    return float(betainc(above[0], below[0], below[1] / (above[1] + below[1])))
+
+
+def _gamma(terms: list[tuple[float, int]]) -> tuple[float, float] | None:
+    """The shape and the scale that have the sum's mean and variance."""
+    mean, variance = (sum(pull**power * count for pull, count in terms) for power in (1, 2))
+    return (mean**2 / variance, variance / mean) if variance else None
