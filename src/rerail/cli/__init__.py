@@ -7,6 +7,7 @@ import typer
 from rerail.cli.compare import compare
 from rerail.cli.coverage import coverage
 from rerail.cli.demo import demo
+from rerail.cli.doctor import doctor
 from rerail.cli.incidents import incidents
 from rerail.cli.lab import lab
 from rerail.cli.scan import scan
@@ -23,6 +24,7 @@ app.command()(demo)
 app.command()(scan)
 app.command()(incidents)
 app.command()(coverage)
+app.command()(doctor)
 app.command()(compare)
 app.add_typer(lab, name="lab")
 

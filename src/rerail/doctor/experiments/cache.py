@@ -1,0 +1,57 @@
+"""A conversation that the server has never seen, against the same again, whole or with a new last line."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from rerail.doctor.bench import Bench
+from rerail.doctor.findings import Strength
+from rerail.doctor.outcome import Outcome, Outcomes, arm, failed, in_words
+from rerail.doctor.tasks import echo
+
+_SHORTEST, _LONGEST = 200, 4000  # tokens of conversation
+
+
+async def run(bench: Bench) -> None:
+    tokens = max(_SHORTEST, min(_LONGEST, bench.prompt_in(bench.seconds / 6), bench.context // 2))
+    colds: list[Outcome] = []
+
+    async def warm_ones(seed: int) -> Outcomes:
+        warm, cold = await _warm_and_cold(bench, tokens, seed)
+        colds.extend(cold)
+        return warm
+
+    screened = await bench.screen(warm_ones, 2, 10)
+    if len(failed(screened)) > 2 * len(failed(colds)) and await confirm(bench, tokens, screened):
+        return
+    warm, cold = arm("", screened), arm("", colds)
+    hits = [outcome.trial.usage.cached for outcome in screened]
+    if not warm.trials or cold.failures > cold.trials / 2:
+        bench.skip("prefix-cache", f"Conversations of {tokens:,} tokens fail even when cold.")
+    elif set(hits) == {0}:
+        bench.rule_out("prefix-cache", "The server reports no cache hits, even for the same request twice.")
+    else:
+        proof = f"with up to {max(filter(None, hits)):,} tokens cached" if any(hits) else "though no hits are reported"
+        counts = f"{warm.failures} of {warm.trials} warm replies failed, and {cold.failures} of {cold.trials} cold"
+        bench.rule_out("prefix-cache", f"{counts}, {proof}.")
+
+
+async def confirm(bench: Bench, tokens: int, screened: Outcomes) -> bool:
+    contrast = await bench.confirm(("warm cache", "cold cache"), partial(_warm_and_cold, bench, tokens), screened)
+    if contrast.differs:
+        evidence = f"Replies {in_words(contrast.suspect)} when the server has seen the conversation before."
+        bench.found(contrast.cause("prefix-cache", evidence))
+        if not contrast.grave:
+            rounding = "Slips on cache hits can also come from a cache that stores fewer bits than it computes with."
+            bench.found(contrast.cause("kv-quantization", rounding, strength=Strength.LIKELY))
+    return contrast.differs
+
+
+async def _warm_and_cold(bench: Bench, tokens: int, seed: int) -> tuple[Outcomes, Outcomes]:
+    first = bench.case(echo(seed, tokens))
+    cold, warm = await bench.play(first), []
+    for case in (first, bench.case(echo(seed + 1, tokens, history=seed))):
+        (outcome,) = await bench.play(case)
+        warm.append(outcome._replace(case=replace(case, bodies=first.bodies + case.bodies)))
+    bench.ordinary += cold + warm
+    return warm, cold

@@ -1,0 +1,133 @@
+"""A ladder of conversation lengths, narrowed down to where replies break or the prompt is silently cut."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec.structs import replace
+
+from rerail.doctor.bench import Bench
+from rerail.doctor.contrast import Contrast
+from rerail.doctor.experiments import cache, decoding, truncation
+from rerail.doctor.findings import Cause, Strength
+from rerail.doctor.outcome import Outcome, Outcomes, failed, in_words
+from rerail.doctor.tasks import Task, echo, recall
+
+_FIRST, _STEP, _CLOSE = 300, 3, 1.3
+_LONGEST = 131_072
+_RECALL_RANGE = 1200  # tokens; a weak model may forget what lies further back, on a sound server too
+
+
+@dataclass
+class Ladder:
+    bench: Bench
+    make: Callable[[int, int], Task]
+    sound: list[tuple[int, Outcome]] = field(default_factory=list)  # the rungs that held
+
+    @property
+    def reached(self) -> int:
+        return self.sound[-1][0] if self.sound else 0
+
+    def next_rung(self, tokens: int, ceiling: int) -> int:
+        """Lengths are our estimates, so the last count that the server gave corrects the ceiling."""
+        counted = self.sound[-1][1].trial.usage.prompt if self.sound else None
+        denser = max(1.1, (counted or 0) / (self.reached + 200))
+        room = int((ceiling - 350 - self.bench.allowance // 4) / denser)
+        return min(max(_FIRST, tokens * _STEP), room, max(_FIRST, self.bench.prompt_in(self.bench.seconds / 2)))
+
+    async def climb(self, tokens: int) -> bool:
+        """One rung, cold and then warm. Says whether to go on."""
+        bench, seed = self.bench, self.bench.seed()
+        (cold,) = await bench.ask(self.make(seed, tokens))
+        if not cold.judged or await truncation.shows(bench, tokens, cold):
+            return False
+        if cold.symptom:
+            return await self._confirm(tokens, cold)
+        self.sound.append((tokens, cold))
+        warm = await bench.ask(self.make(seed, tokens))
+        return not (failed(warm) and not bench.has_found("prefix-cache") and await cache.confirm(bench, tokens, warm))
+
+    async def _confirm(self, tokens: int, first: Outcome) -> bool:
+        bench, make = self.bench, self.make
+
+        async def both(seed: int) -> tuple[Outcomes, Outcomes]:
+            """Short ones are cheap, and more of them spare long ones."""
+            short = [outcome for index in range(3) for outcome in await bench.ask(make(seed + index + 1, 0))]
+            return await bench.ask(make(seed, tokens)), short
+
+        contrast = await bench.confirm((f"about {_size(first, tokens):,} tokens", "short"), both, [first])
+        if not (contrast.differs and contrast.grave):
+            self.sound += [(tokens, outcome) for outcome in contrast.suspect if not outcome.symptom][:1]
+            return not contrast.leans or bool(contrast.suspect)
+        if make is echo or failed(contrast.suspect, ["garble"]):
+            await self._blame(tokens, contrast, copies=False)
+            return False
+        copies = not failed(
+            [*await bench.ask(echo(bench.seed(), tokens)), *await bench.ask(echo(bench.seed(), tokens))]
+        )
+        if copies and tokens > _RECALL_RANGE:
+            evidence = f"At {contrast.names[0]} the model copies the last line, but not an early one. It may be weak."
+            bench.found(contrast.cause("kv-quantization", evidence, strength=Strength.HINT))
+            self.make = echo
+            return True
+        await self._blame(tokens, contrast, copies=copies)
+        return False
+
+    async def _blame(self, tokens: int, contrast: Contrast, *, copies: bool) -> None:
+        """Says what is known at each step, since time may run out in the next."""
+        bench, at = self.bench, len(self.bench.findings.causes)
+        evidence = f"Replies {in_words(contrast.suspect)} in long conversations, with a cold cache and no load."
+        length = contrast.cause("context-length", evidence, strength=Strength.LIKELY)
+        quantized = Cause("kv-quantization", Strength.LIKELY, "Its errors too grow with the length.")
+        bench.found(length, quantized)
+        if bench.knows_answers:
+            long = bench.way(lambda seed: self.make(seed, tokens))
+            slips = decoding.slips_of(bench, long, contrast.suspect)
+            if (passes := await bench.confirm(decoding.NAMES, slips, contrast.suspect, alpha=0.05)).differs:
+                await decoding.blame(bench, passes)
+                first = bench.findings.causes[at + 2]
+                first = replace(first, evidence=f"{evidence} {first.evidence}", arms=contrast.arms + first.arms)
+                bench.findings.causes[at:] = [first, replace(length, evidence="The same failures.", arms=(), case=None)]
+                return
+        if copies:
+            evidence += " The last line is still copied, as with a cache that keeps only recent tokens exact."
+            bench.findings.causes[at] = length = replace(length, evidence=evidence)
+        low, high = self.reached, tokens
+        sizes = {low: _size(self.sound[-1][1], low) if self.sound else 0, high: _size(contrast.suspect[0], high)}
+        while True:
+            where = f" They break between about {sizes[low]:,} and {sizes[high]:,} tokens."
+            bench.findings.causes[at] = replace(length, evidence=evidence + where)
+            middle = (low + high) // 2
+            if high < max(low, _FIRST) * _CLOSE or bench.prompt_in(bench.seconds) < middle:
+                return
+            (outcome,) = await bench.ask(self.make(bench.seed(), middle))
+            low, high = (low, middle) if outcome.symptom else (middle, high)
+            sizes[middle] = _size(outcome, middle)
+
+
+async def run(bench: Bench) -> None:
+    recalls = bench.knows_answers and await _recalls(bench)
+    ladder, tokens = Ladder(bench, recall if recalls else echo), 0
+    ceiling = truncation.ceiling(bench, _LONGEST)
+    while (rung := ladder.next_rung(tokens, ceiling)) >= max(tokens * _CLOSE, 1) and await ladder.climb(tokens := rung):
+        pass
+    if ladder.sound and not bench.has_found("context-length"):
+        size = _size(ladder.sound[-1][1], ladder.reached)
+        did = "recalled an early line" if ladder.make is recall else "replied soundly"
+        bench.rule_out("context-length", f"The model {did} in conversations of up to {size:,} tokens.")
+        if size < bench.context * 0.7:
+            bench.skip("longer conversations", f"None past {size:,} tokens was tried. A larger --budget goes further.")
+    elif not bench.has_found("context-length"):
+        bench.skip("context-length", "No longer conversation got a sound reply.")
+
+
+async def _recalls(bench: Bench) -> bool:
+    """It takes a capable model, or a server that continues a reply."""
+    outcomes = await bench.screen(bench.way(partial(recall, tokens=0), bench.sampling), 3, 3)
+    return all(outcome.judged and not outcome.symptom for outcome in outcomes)
+
+
+def _size(outcome: Outcome, tokens: int) -> int:
+    """The server's count, unless it is too far from ours to be one."""
+    counted = outcome.trial.usage.prompt or 0
+    return counted if counted > tokens / 3 else tokens

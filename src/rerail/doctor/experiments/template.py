@@ -1,0 +1,63 @@
+"""The server's chat template against one applied here, on the raw endpoint; then that one without its BOS."""
+
+from rerail.doctor.bench import Bench, Way, in_turn
+from rerail.doctor.contrast import Contrast
+from rerail.doctor.families import FAMILIES, Family
+from rerail.doctor.findings import Strength
+from rerail.doctor.outcome import failed, in_words
+from rerail.doctor.tasks import Maker, Task
+
+_MARKS = 4
+
+
+async def run(bench: Bench) -> None:
+    if not (make := bench.trouble):
+        return
+    counts = [await _tokens(bench, family.mark * _MARKS) for family in FAMILIES]
+    if None in counts:
+        bench.skip("chat-template", "The server takes no raw prompts.")
+        return
+    own = [family for family, count in zip(FAMILIES, counts, strict=True) if count and count <= _MARKS + 2]
+    tried = own or FAMILIES
+    working = [family for family in tried if not failed(await _templated(bench, make, family)(bench.seed()))]
+    for family in (working or own)[:2]:
+        names = "the server's template", f"{family.name}, applied here"
+        contrast = await bench.confirm(names, in_turn(bench.way(make), _templated(bench, make, family)), bench.basics)
+        if contrast.differs and not _same_prompts(contrast):
+            await _blame(bench, make, family, contrast, specific=len(working) < len(FAMILIES))
+            return
+    bench.rule_out("chat-template", "No other template does better than the server's.")
+
+
+async def _blame(bench: Bench, make: Maker, family: Family, contrast: Contrast, *, specific: bool) -> None:
+    evidence = f"Replies {in_words(contrast.suspect)} through chat, but not as raw prompts in {family.name} markup."
+    if not specific:  # any markup will do, so it may be something else that only chat has, such as its stop set
+        bench.found(contrast.cause("chat-template", evidence, strength=Strength.LIKELY))
+        return
+    bare = _templated(bench, make, family, bos=False)
+    if family.bos and failed(screened := await bare(bench.seed())):
+        both = in_turn(bare, _templated(bench, make, family))
+        if (bos := await bench.confirm(("without BOS", "with BOS"), both, screened)).differs:
+            bench.found(bos.cause("bos", f"The same markup fails without {family.bos}, which nothing adds."))
+    bench.found(contrast.cause("chat-template", evidence))
+    bench.halted = "The chat template spoils every reply."
+
+
+def _templated(bench: Bench, make: Maker, family: Family, *, bos: bool = True) -> Way:
+    def case(task: Task) -> Task:
+        return task._replace(limit=task.limit + bench.allowance, expected=task.expected * bench.knows_answers)
+
+    return lambda seed: bench.play(
+        bench.dialect.raw(family.render(make(seed).messages, bos=bos), case(make(seed)), bench.sampling)
+    )
+
+
+async def _tokens(bench: Bench, text: str) -> int | None:
+    (outcome,) = await bench.play(bench.dialect.raw(text, Task([], ends=False, limit=1), {}))
+    return outcome.trial.usage.prompt or 0 if outcome.trial.status == 200 else None
+
+
+def _same_prompts(contrast: Contrast) -> bool:
+    """As many tokens in both arms, task by task, from a server that really counts them."""
+    chat, raw = ([outcome.trial.usage.prompt for outcome in side] for side in (contrast.suspect, contrast.control))
+    return chat == raw and len(set(chat)) > 1
