@@ -1,6 +1,5 @@
 import asyncio
 import hashlib
-import json
 from random import Random
 
 import pytest
@@ -14,6 +13,7 @@ from testbed.scripted import Scripted
 from tests.doctor.files.samples import CHATML, TOKENS, UP, causes, folder, gguf_file, ids, setup_of
 
 SHARD = "model-00002-of-00002.safetensors"
+IN_PARTS = "{% for part in message.content %}{{ part.text }}{% endfor %}"
 GLM = (
     "{% for m in messages %}{{ '<|observation|>' if m.role == 'tool' else '<|' + m.role + '|>' }}\n{{ m.content }}"
     "{% endfor %}{{ '<|assistant|>' if add_generation_prompt }}"
@@ -40,6 +40,12 @@ def quantized(**config):
         (template(CHATML.replace("im_", "turn_")), None, {"chat-template"}),
         (template(CHATML.replace("add_generation_prompt", "false")), None, {"chat-template"}),
         (template("{% for m in messages %}[INST] {{ m.content }} [/INST]{% endfor %}"), None, set()),
+        (template(CHATML.replace("<|im_end|>", "<|observation|><|im_end|>")), None, set()),
+        (
+            template(CHATML.replace("{{ m.content }}", IN_PARTS).replace(" m ", " message ").replace("m.role", "1")),
+            None,
+            set(),
+        ),
         (template("{% generation %}" + CHATML + "{% endgeneration %}"), None, set()),
         (template("{{ bos_token * 2 }}" + CHATML), None, {"bos"}),
         (template(CHATML, tokenizer_class="LlamaTokenizerFast"), None, {"tokenizer"}),
@@ -120,6 +126,12 @@ def test_gguf_checks(tmp_path, changes, expected):
     assert ids(tmp_path, gguf_file(tmp_path / "chat.gguf", **changes)) == expected
 
 
+def test_an_override_of_the_tokenizer_counts(tmp_path):
+    model = gguf_file(tmp_path / "chat.gguf", chat_template=CHATML.replace("im_end", "done"))
+    (cause,) = causes(tmp_path, model)
+    assert not causes(tmp_path, model, f"llama-server {cause.fix}")
+
+
 def test_a_gguf_is_held_against_its_source_config(tmp_path):
     gguf_file(tmp_path / "chat.gguf")
     (tmp_path / "config.json").write_text('{"rope_parameters": {"rope_theta": 1e6}}')
@@ -190,15 +202,15 @@ def test_verify_clears_nothing_that_it_did_not_hash(tmp_path):
 async def test_verify_against_a_revision_on_the_hub(tmp_path, stack, monkeypatch):
     model, hub = folder(tmp_path), web.Application()
     config = (model / "config.json").read_bytes()
-    siblings = [
-        {"rfilename": "config.json", "blobId": hashlib.sha1(b"blob %d\0%s" % (len(config), config)).hexdigest()},
-        {"rfilename": SHARD, "lfs": {"sha256": "0" * 64, "size": 1, "pointerSize": 1}},
+    tree = [
+        {"path": "config.json", "oid": hashlib.sha1(b"blob %d\0%s" % (len(config), config)).hexdigest()},
+        {"path": SHARD, "oid": "", "lfs": {"oid": "0" * 64, "size": 1, "pointerSize": 1}},
     ]
 
     async def listing(request):
-        return web.Response(text=json.dumps({"id": "me/tiny", "siblings": siblings}))
+        return web.json_response([{"type": "file", "size": 1} | entry for entry in tree])
 
-    hub.router.add_get("/api/models/me/tiny/revision/v2", listing)
+    hub.router.add_get("/api/models/me/tiny/tree/v2", listing)
     monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", await stack.enter_async_context(listening(hub)))
     for name in ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_DISABLE_TELEMETRY"):
         monkeypatch.setattr(f"huggingface_hub.constants.{name}", True)

@@ -3,9 +3,10 @@
 `read_setup` reads them, `ask_server` adds what a running server tells, and `check` gives the findings. `verify` hashes.
 """
 
+import re
 from pathlib import Path
 
-from rerail.doctor.files.checks import chat, logged, settings, variables, weights
+from rerail.doctor.files.checks import chat, contradictions, logged, settings, variables, weights
 from rerail.doctor.files.gguf import read_gguf
 from rerail.doctor.files.huggingface import read_folder
 from rerail.doctor.files.launch import Launch
@@ -41,13 +42,11 @@ async def ask_server(setup: Setup, server: Server) -> None:
 def check(setup: Setup) -> Findings:
     findings = Findings(setup=_facts(setup))
     checked = setup.as_served
-    for module in (logged, variables, weights, chat, settings):
+    for module in (contradictions, logged, variables, weights, chat, settings):
         try:
             findings.causes += map(_printable, module.check(checked))
-        except (*MISSHAPEN, ArithmeticError) as error:
-            findings.not_tested.append(
-                Note("files", f"A file has a value of an odd type, so checks were left out: {error}")
-            )
+        except (*MISSHAPEN, ArithmeticError, re.error) as error:
+            findings.not_tested.append(Note("files", f"A file has an odd value, so checks were left out: {error}"))
     if setup.model.tensors and not setup.model.damage:
         reason = "The weights have their full size. Only --verify tells whether the bytes are right."
         findings.not_tested.append(Note("corrupt-files", reason))
@@ -59,13 +58,13 @@ def _read_model(path: Path, launch: Launch) -> Model:
         if path.is_file() and path.suffix in (".json", ".safetensors"):
             path = path.parent
         if path.is_file():
-            return read_gguf(path)
+            return read_gguf(path, launch.flags.get("override_kv", ""))
         names = {file.name for file in path.iterdir()}
         first_shards = sorted(name for name in names if name.lower().endswith(".gguf") and _is_first(name))
         launched = [name for name in first_shards if launch.flags.get("model", "").endswith(name)]
         has_weights = any(name.endswith(".safetensors") for name in names)
         if len(launched or first_shards) == 1 and (launched or not has_weights):
-            return read_gguf(path / (launched or first_shards)[0])
+            return _read_model(path / (launched or first_shards)[0], launch)
         if first_shards and not has_weights:
             raise TrialError(f"{path} has several GGUF files. Name one, such as {path / first_shards[0]}.")
         if has_weights or names & {"config.json", "tokenizer_config.json", "generation_config.json"}:

@@ -1,6 +1,7 @@
 """Reads a GGUF's header. The `gguf` package's reader takes many seconds, and gives up on a file that is cut short."""
 
 import math
+import re
 import struct
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,6 +17,7 @@ _LONGEST_STRING = 2**26
 _CONFIG_NAMES = {
     "context_length": "max_position_embeddings",
     "rope.freq_base": "rope_theta",
+    "rope.scaling.original_context_length": "original_max_position_embeddings",
     "attention.sliding_window": "sliding_window",
     "expert_gating_func": "scoring_func",
 }
@@ -24,8 +26,10 @@ _ENDS_BY_SPELLING = """<|eot_id|> <|im_end|> <|end|> <|return|> <|call|> <end_of
     <EOT> <|end_of_text|> <end_of_utterance> <｜end▁of▁sentence｜> </s>"""
 
 
-def read_gguf(path: Path) -> Model:
-    metadata: Json = {}
+def read_gguf(path: Path, overrides: str = "") -> Model:
+    """`overrides` is llama.cpp's --override-kv, of which the tokenizer's count."""
+    given = re.findall(r"(tokenizer\.[\w.]+)=(?:int|bool):(\d+|true|false)", overrides)
+    metadata: Json = {key: int(value) if value.isdigit() else value == "true" for key, value in given}
     tensors: dict[str, Tensor] = {}
     damage = [fault for shard in siblings(path) if (fault := _add_shard(shard, metadata, tensors))]
     model = described_by(metadata, path.name)
@@ -41,7 +45,6 @@ def described_by(metadata: Json, name: str) -> Model:
     model.config |= {
         "model_type": family,
         "scoring_func": {1: "softmax", 2: "sigmoid"}.get(model.config["scoring_func"]),
-        "rope": {"original_max_position_embeddings": metadata.get(f"{family}.rope.scaling.original_context_length")},
     }
     if template := metadata.get("tokenizer.chat_template"):
         model.templates = {"tokenizer.chat_template": template}

@@ -21,6 +21,7 @@ _QUOTES_A_REQUEST = re.compile(
     r"Receive|Finish:|Generated response|SamplingParams|sampling_params|[ (\"]prompt\"?[:=]|request:|launch_slot_|- kv "
 )
 _SETTING = re.compile(r"""(?<![\w./-])([A-Za-z]\w{1,63}+)["']?(?: *= *|: ?)["']?(?=([\w.+-]++)(?![/(:]| *=))""")
+_NAMESPACE = re.compile(r"^[A-Za-z]+\.(?=[A-Za-z])")  # as in torch.float16
 _OPENING = 2**20  # characters after a start, in which it has said all it will of its settings
 
 
@@ -42,7 +43,7 @@ class Log:
             if not (repeats := _REPEATS_THE_LAUNCH.search(line)) and _QUOTES_A_REQUEST.search(line):
                 continue
             for name, value in _SETTING.findall(line):
-                if value := value.rstrip(".").removeprefix("torch."):
+                if value := _NAMESPACE.sub("", value.rstrip(".")):
                     into = given if repeats or name.isupper() else resolved
                     key = name if name.isupper() else name_of(name)
                     into.setdefault(key, {}).setdefault(value, f"{name}={value} on line {number}")

@@ -1,11 +1,16 @@
 """A checkpoint in terms that hold for a Hugging Face folder, a GGUF file and what Ollama tells."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from rerail.doctor.files.template import render
+from rerail.wire.ask import text_of
 from rerail.wire.events import Json
+
+_TAKES_PARTS = re.compile(r"""for \w+ in message(?:\[.content.\]|\.content)""")  # as some vision models' do
+_TAKES_STRINGS = re.compile(r"is (?:not )?(?:string|iterable|sequence)")
 
 
 class Tensor(NamedTuple):
@@ -17,12 +22,12 @@ class Tensor(NamedTuple):
 class Model:
     name: str = ""
     path: Path | None = None
-    config: Json = field(default_factory=dict)  # by Hugging Face's names, with `text_config` folded in
+    config: Json = field(default_factory=dict)  # by Hugging Face's names, with `text_config` and RoPE's folded in
     metadata: Json = field(default_factory=dict)  # a GGUF's own
     source: Json = field(default_factory=dict)  # the config.json beside a GGUF
     sampling: Json = field(default_factory=dict)  # the defaults that come with it
     templates: dict[str, str] = field(default_factory=dict)  # by file, and the one in force first
-    go_template: str | None = None  # on Ollama; empty if it renders this model in code
+    go_template: str = ""  # on Ollama, unless it renders this model in code
     tokens: dict[str, int] = field(default_factory=dict)
     special: Json = field(default_factory=dict)  # `bos_token` and its like, as text
     adds_bos: bool | None = None
@@ -39,7 +44,10 @@ class Model:
 
     def render(self, messages: list[Json], *, opening_a_reply: bool = True) -> str:
         """Raises TemplateError if the template refuses these messages, or is broken."""
-        return render(self.template, self.special | {"messages": messages, "add_generation_prompt": opening_a_reply})
+        if _TAKES_PARTS.search(self.template) and not _TAKES_STRINGS.search(self.template):
+            messages = [m | {"content": [{"type": "text", "text": text_of(m.get("content"))}]} for m in messages]
+        variables = {"messages": messages, "add_generation_prompt": opening_a_reply, "tools": None, "documents": None}
+        return render(self.template, self.special | variables)
 
     @property
     def family(self) -> str:
@@ -54,4 +62,4 @@ def flattened(config: Json) -> Json:
     config = config | (config.get("text_config") or {})
     rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
     rope = dict(rope.get("full_attention") or rope)
-    return {"dtype": config.get("torch_dtype"), "rope_theta": rope.get("rope_theta")} | config | {"rope": rope}
+    return {"dtype": config.get("torch_dtype")} | rope | config

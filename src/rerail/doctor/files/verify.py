@@ -74,17 +74,18 @@ def _listed(path: Path) -> dict[str, str]:
 
 
 def _on_hub(named: str) -> dict[str, str]:
-    from huggingface_hub import HfApi
+    from huggingface_hub.hf_api import HfApi, RepoFile
 
     repository, _, revision = named.partition("@")
     try:
-        files = HfApi().model_info(repository, revision=revision or None, files_metadata=True, timeout=30).siblings
+        listed = HfApi().list_repo_tree(repository, revision=revision or None, recursive=True)
+        files = [entry for entry in listed if isinstance(entry, RepoFile)]
     except Exception as error:  # the hub's own errors, and those of its HTTP client
         reason = str(error).strip().partition("\n")[0]
         raise TrialError(
             f"{named} is no file here, and the hub did not list it ({reason}). Check the name, and HF_TOKEN."
         ) from None
-    return {file.rfilename: file.lfs.sha256 if file.lfs else file.blob_id or "" for file in files or ()}
+    return {file.path: file.lfs.sha256 if file.lfs else file.blob_id for file in files}
 
 
 def _sum_of(path: Path, sums: dict[str, str]) -> str:

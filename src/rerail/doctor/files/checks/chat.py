@@ -1,4 +1,4 @@
-"""The chat template, the tokens that it writes, and whether the one that ends a turn is armed."""
+"""The chat template: whether there is one, and what it writes."""
 
 import re
 from collections.abc import Iterator
@@ -7,15 +7,15 @@ from pathlib import Path
 
 from jinja2 import TemplateError
 
+from rerail.doctor.files.checks.stops import MARKER, unarmed_stops
 from rerail.doctor.files.model import Model
 from rerail.doctor.files.setup import Setup
 from rerail.doctor.findings import Cause, Strength
 
 _ASKED, _ANSWERED = {"role": "user", "content": "Asked."}, {"role": "assistant", "content": "Answered."}
-_MARKER = re.compile(r"<[|｜][^<>\s]{1,40}>|<\w{1,20}\|>|<\w+_of_\w+>|</s>|<[be]os>|\[e~\[|<seed:eos>")
 _TUNED = re.compile(r"instruct|chat|think|(?<![a-z])it(?![a-z])", re.I)
 _BASE = re.compile(r"(?<![a-z])(?:base|pt)(?![a-z])|gemma-?\d\S*-[ea]?\d+b(?!\S*(?:[:/]|gguf))", re.I)
-_PUBLISHERS = "Use the publisher's current chat template."
+_OWN = "Use the publisher's current chat template."
 
 
 def check(setup: Setup) -> Iterator[Cause]:
@@ -34,9 +34,7 @@ def check(setup: Setup) -> Iterator[Cause]:
         try:
             yield from _rendered(setup, model)
         except TemplateError as error:
-            yield Cause(
-                "chat-template", Strength.LIKELY, f"The chat template fails on a plain chat: {error}", _PUBLISHERS
-            )
+            yield Cause("chat-template", Strength.LIKELY, f"The chat template fails on one question: {error}", _OWN)
 
 
 def _template_in(given: str) -> str:
@@ -48,45 +46,37 @@ def _template_in(given: str) -> str:
 
 def _kind(setup: Setup, model: Model, *, is_given: bool) -> Iterator[Cause]:
     is_tuned = bool(_TUNED.search(setup.names))
-    is_bare = model.go_template is not None and re.sub(r"\s", "", model.go_template) == "{{.Prompt}}"
-    has_tokenizer = bool(model.path and (model.special or model.tokens))
-    lacks_template = is_bare or (has_tokenizer and not (model.template or is_given or model.go_template is not None))
+    lacks_template = model.path and (model.special or model.tokens) and not (model.template or is_given)
     is_named_base = not is_tuned and not (model.template and "gemma" in model.family) and _BASE.search(setup.names)
-    if is_named_base or (lacks_template and not is_tuned and not is_bare):
-        sign = "it has no chat template" if lacks_template else "so its name suggests"
-        evidence = (
-            f"{setup.names.split()[0]} looks like a base model: {sign}. It continues text, and does not end a turn."
-        )
+    if is_named_base or (lacks_template and not is_tuned):
+        sign = "It has no chat template, so" if lacks_template else "By its name,"
+        evidence = f"{sign} {setup.names.split()[0]} may be a base model, which continues text and ends no turn."
         fix = "Serve the instruct checkpoint, or prompt by example with stop strings."
         yield Cause("base-model", Strength.HINT, evidence, fix)
-    if is_bare:
+    if re.fullmatch(r"\s*\{\{ *\.Prompt *\}\}\s*", model.go_template):
         evidence = "Ollama's template is only {{ .Prompt }}, so messages reach the model without their roles."
         yield Cause("chat-template", Strength.LIKELY, evidence, "Add the publisher's TEMPLATE to the Modelfile.")
     elif lacks_template and not is_named_base:
         strength = Strength.LIKELY if is_tuned else Strength.HINT
-        yield Cause("chat-template", strength, "The model's files have no chat template.", _PUBLISHERS)
+        yield Cause("chat-template", strength, "The model's files have no chat template.", _OWN)
 
 
 def _rendered(setup: Setup, model: Model) -> Iterator[Cause]:
     prompt, closed = model.render([_ASKED]), model.render([_ASKED], opening_a_reply=False)
-    samples = [
-        model.render(turns, opening_a_reply=False) for turns in ([_ASKED, _ANSWERED], [_ASKED, _ANSWERED, _ASKED])
-    ]
+    samples = [model.render([_ASKED, _ANSWERED, *more], opening_a_reply=False) for more in ([], [_ASKED])]
     yield from _tokens(setup, model, samples)
     # Some formats, such as [INST], have no header for the reply, and so nothing to add.
     header = samples[0].removeprefix(prompt).partition(_ANSWERED["content"])[0]
     if _ASKED["content"] not in prompt or (prompt == closed and re.search("assistant|model", header, re.I)):
         evidence = f"The chat template does not ask for a reply. One question becomes {prompt[-120:]!r}."
-        yield Cause("chat-template", Strength.LIKELY, evidence, _PUBLISHERS)
+        yield Cause("chat-template", Strength.LIKELY, evidence, _OWN)
     for name, other in [*model.templates.items()][1:]:
         if replace(model, templates={name: other}).render([_ASKED]) != prompt:
-            evidence = (
-                f"{next(iter(model.templates))} and {name} hold templates that differ, and engines choose differently."
-            )
+            evidence = f"The chat templates in {next(iter(model.templates))} and in {name} differ."
             yield Cause("chat-template", Strength.HINT, evidence, "Keep only the publisher's current one.")
     bos = model.special.get("bos_token") or "\0"
     if prompt.startswith(bos * 2):
-        yield Cause("bos", Strength.LIKELY, f"The chat template writes {bos} twice.", _PUBLISHERS)
+        yield Cause("bos", Strength.LIKELY, f"The chat template writes {bos} twice.", _OWN)
     elif prompt.startswith(bos) and model.adds_bos and setup.engine not in ("", "vllm", "sglang", "llamacpp", "ollama"):
         evidence = f"Both the template and the tokenizer add {bos}, and this engine may keep both."
         yield Cause("bos", Strength.HINT, evidence, "Let only one of them add it.")
@@ -98,30 +88,8 @@ def _rendered(setup: Setup, model: Model) -> Iterator[Cause]:
 def _tokens(setup: Setup, model: Model, samples: list[str]) -> Iterator[Cause]:
     if not model.tokens:
         return
-    if foreign := [marker for marker in dict.fromkeys(_MARKER.findall(samples[-1])) if marker not in model.tokens]:
+    if foreign := [marker for marker in dict.fromkeys(MARKER.findall(samples[-1])) if marker not in model.tokens]:
         evidence = f"The chat template writes {' and '.join(foreign[:2])}, which this vocabulary has no token for."
-        is_all = len(foreign) == len({*_MARKER.findall(samples[-1])} - {*model.special.values()})
-        yield Cause("chat-template", Strength.LIKELY if is_all else Strength.HINT, evidence, _PUBLISHERS)
-    after = (_MARKER.match(sample.partition(_ANSWERED["content"])[2].lstrip()) for sample in samples)
-    end = next((found[0] for found in after if found), "")
-    # A GLM turn ends where the next role begins, which after a tool call is this one.
-    ends = [end, "<|observation|>"] if end == "<|user|>" and "<|observation|>" in model.template else [end]
-    unarmed = [end for end in ends if end in model.tokens and end not in model.stops]
-    is_implied = model.implied_stops.issuperset(unarmed)
-    if unarmed and not (is_implied and model.metadata):
-        ids = sorted(model.tokens[token] for token in {*ends, *model.stops} if token in model.tokens)
-        fix = f'Set "eos_token_id": {ids} in generation_config.json.'
-        if model.metadata:
-            fix = f"--override-kv tokenizer.ggml.eot_token_id=int:{model.tokens[unarmed[0]]}"
-            fix = f'Add to the Modelfile: PARAMETER stop "{unarmed[0]}"' if setup.engine == "ollama" else fix
-        evidence = (
-            f"The template ends a turn with {unarmed[0]} (id {model.tokens[unarmed[0]]}), which is no declared stop."
-        )
-        evidence += " The tokenizer names it, which is enough for vLLM and SGLang." * is_implied
-        is_harmless = is_implied and setup.engine in ("vllm", "sglang")
-        yield Cause(
-            "stop-set",
-            Strength.HINT if is_harmless else Strength.LIKELY if is_implied else Strength.SHOWN,
-            evidence,
-            fix,
-        )
+        is_all = len(foreign) == len({*MARKER.findall(samples[-1])} - {*model.special.values()})
+        yield Cause("chat-template", Strength.LIKELY if is_all else Strength.HINT, evidence, _OWN)
+    yield from unarmed_stops(setup, model, [sample.partition(_ANSWERED["content"])[2] for sample in samples])

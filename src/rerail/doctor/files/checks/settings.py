@@ -45,8 +45,8 @@ def _is_greedy(s: Setup) -> bool:
 
 
 def _beyond_training(s: Setup) -> str:
-    trained, rope = s.model.config.get("max_position_embeddings"), s.model.config.get("rope") or {}
-    scaled = rope.get("factor") or re.search(r"rope.scal|rope.freq.scale|yarn", s.launch.script, re.I)
+    trained = s.model.config.get("max_position_embeddings")
+    scaled = s.model.config.get("factor") or re.search(r"rope.scal|rope.freq.scale|yarn", s.launch.script, re.I)
     is_over = trained and not scaled and s.engine != "ollama" and s.slot > trained  # Ollama lowers it by itself
     return f"{s.slot:,} tokens, and the model was trained to {trained:,}" if is_over else ""
 
@@ -101,7 +101,7 @@ RULES = (
          "--ignore-eos keeps every reply from ending.", "Drop --ignore-eos."),
     Rule("stop-set", HINT, _pads_with_eos,
          "This fine-tune pads with its EOS token, so training may have masked it.", "Train with another pad token."),
-    Rule("checkpoint-mismatch", HINT, _flag("override_kv", ".+"),
+    Rule("checkpoint-mismatch", HINT, _flag("override_kv", r"(?!tokenizer\.[^ ,]+$).+"),
          "The launch overrides the model's metadata: {}.", "Drop --override-kv, unless the publisher asks for it."),
     Rule("sampling", HINT, _flag("generation_config", "vllm"),
          "--generation-config vllm discards the model's sampling defaults.", "--generation-config auto"),

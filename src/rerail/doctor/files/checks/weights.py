@@ -1,6 +1,5 @@
 """The weights: whether they are whole, how coarse they are, and whether the config describes them."""
 
-import math
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatch
@@ -14,6 +13,7 @@ from rerail.report.words import counted
 _LINEAR = re.compile(r"(?!.*(?:vis|audio|mtp|indexer|eh_proj))(.*layers\.\d+\..*(?:_proj\w*|\.w[123]))\.weight")
 _IGNORE_LISTS = ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules", "exclude")
 _PER_MODULE_RULES = ("dynamic", "extra_config", "quantized_layers", "modules_in_block_to_quantize")
+_ORIGINAL = "original_max_position_embeddings"
 _FINER = "Compare with a checkpoint of 4 bits or more, with a scale for each group of 64 or 128 weights."
 
 
@@ -50,9 +50,8 @@ def _coarseness(model: Model) -> str:
             return "4 bits with one scale a row, so one outlier coarsens the whole row"
     tensors = model.tensors
     # colibri keeps the float32 scales of NAME in NAME.qs, and two weights in a byte.
-    per_scale = [
-        8 * tensors[n[:-3]].size / (t.size or 1) for n, t in tensors.items() if n[-3:] == ".qs" and n[:-3] in tensors
-    ]
+    scaled = [(tensor, tensors[f"{name}.qs"]) for name, tensor in tensors.items() if f"{name}.qs" in tensors]
+    per_scale = [8 * weights.size / (scales.size or 1) for weights, scales in scaled]
     if per_scale and median(per_scale) > 256:
         return "one scale a row, so one outlier coarsens the whole row"
     coarse = [tensor.type for tensor in tensors.values() if re.match(r"[IT]?Q[123]_", tensor.type)]
@@ -74,12 +73,10 @@ def _against_ignore_list(model: Model) -> Iterator[Cause]:
     fix = "Mend the ignore list in the quantization config, or serve another producer's build."
     layers = sorted(entry for entry in ignored if "layers." in entry)
     if unlisted:
-        evidence = (
-            f"The config's ignore list lacks {counted(len(unlisted), 'unquantized module')}, such as {unlisted[0]}."
-        )
+        evidence = f"The ignore list lacks {counted(len(unlisted), 'unquantized module')}, such as {unlisted[0]}."
         yield Cause("checkpoint-mismatch", Strength.LIKELY, evidence, fix)
     elif layers and not (plain or any(_is_within(name, tails) for name in whole) or {*layers} & {*patterns}):
-        evidence = f"The config's ignore list names no tensor of the checkpoint: it has {layers[0]}, for one."
+        evidence = f"The ignore list names no tensor of the checkpoint: it has {layers[0]}, for one."
         yield Cause("checkpoint-mismatch", Strength.HINT, evidence, fix)
 
 
@@ -95,20 +92,10 @@ def _matches(entry: str, module: str) -> bool:
 
 
 def _against_source(model: Model) -> Iterator[Cause]:
-    original = "original_max_position_embeddings"
-    ours, theirs = (
-        config | {original: config.get("rope", {}).get(original)} for config in (model.config, model.source)
-    )
-    for name in ("max_position_embeddings", "rope_theta", original, "scoring_func"):
-        converted, source = ours.get(name), theirs.get(name)
-        is_scaled = name == "max_position_embeddings" and ours[original]
-        if converted and source and not is_scaled and not _same(converted, source):
-            evidence = f"The GGUF has {converted} where the config.json beside it has {name} {source}."
+    for name in ("max_position_embeddings", "rope_theta", _ORIGINAL, "scoring_func"):
+        ours, theirs = model.config.get(name), model.source.get(name)
+        is_scaled = name == "max_position_embeddings" and model.config.get(_ORIGINAL)
+        if ours and theirs and not is_scaled and ours != theirs and (name == "scoring_func" or abs(ours - theirs) > 1):
+            evidence = f"The GGUF has {ours} where the config.json beside it has {name} {theirs}."
             cause: CauseId = "checkpoint-mismatch" if name == "scoring_func" else "context-length"
             yield Cause(cause, Strength.LIKELY, evidence, "Convert it again, or set the key with --override-kv.")
-
-
-def _same(ours: float | str, theirs: float | str) -> bool:
-    return (
-        ours == theirs if isinstance(ours, str) or isinstance(theirs, str) else math.isclose(ours, theirs, rel_tol=1e-3)
-    )
