@@ -100,6 +100,10 @@ def test_claude_codes_transcript_goes_back_to_messages_and_says_what_it_lacks(re
     assert given.lacks[-1].endswith("of the prompt's 20,000 tokens")
 
 
+def test_a_line_that_cannot_be_read_is_named(read):
+    assert "line 2, which" in read(lines(user("Hi"), '{"role": "assis', user("And?"), assistant(LOOPING))).lacks[-1]
+
+
 def test_a_codex_rollout_goes_back_to_responses(read):
     call = codex("response_item", type="function_call", name="ls", arguments="{}", call_id="c")
     result = codex("response_item", type="function_call_output", call_id="c", output="main.go")

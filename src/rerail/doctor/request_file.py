@@ -147,6 +147,8 @@ def _from_log(path: Path, text: str) -> Given:
         found = Given(logged)
     else:
         found = _rebuilt(path, chosen, source.format, record)
+    if source.skips:
+        found = replace(found, lacks=(*found.lacks, "line {}, which could not be read ({})".format(*source.skips[0])))
     said = "".join(passage.text for passage in chosen.passages or ()) if symptom else ""
     return replace(found, source=f"line {chosen.line} of {path.name} ({source.format})", symptom=symptom, reply=said)
 

@@ -58,7 +58,10 @@ def _read_model(path: Path, launch: Launch) -> Model:
         if path.is_file() and path.suffix in (".json", ".safetensors"):
             path = path.parent
         if path.is_file():
-            return read_gguf(path, launch.flags.get("override_kv", ""))
+            model = read_gguf(path, launch.flags.get("override_kv", ""))
+            if model.tensors or path.suffix.lower() == ".gguf":  # Ollama's blobs have no suffix
+                return model
+            raise TrialError(f"{path} is no GGUF file. Name one, or the folder that holds the model.")
         names = {file.name for file in path.iterdir()}
         first_shards = sorted(name for name in names if name.lower().endswith(".gguf") and _is_first(name))
         launched = [name for name in first_shards if launch.flags.get("model", "").endswith(name)]

@@ -25,10 +25,11 @@ def read_folder(folder: Path) -> Model:
     model.config = flattened({"quantization_config": quantization.get("quantization")} | config)
     model.sampling = generation
     _add_tokenizer(model, special | settings, tokenizer)
-    spellings: dict[Any, str] = {id: token for token, id in model.tokens.items()}
+    spellings = {str(id): token for token, id in model.tokens.items()}
     declared = generation.get("eos_token_id", model.config.get("eos_token_id"))
-    model.stops = {spellings.get(id, str(id)) for id in (declared if isinstance(declared, list) else [declared])}
+    ids = [*map(str, declared if isinstance(declared, list) else [declared])]
     model.implied_stops = {model.special.get("eos_token", "")}
+    model.stops = {spellings[id] for id in ids if id in spellings} or model.implied_stops
     jinja = folder / "chat_template.jinja"
     templates = {
         jinja.name: jinja.read_text("utf-8-sig", "replace") if jinja.is_file() else "",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ _SIGNS = {
 _NO_SERVERS = """echo printf curl wget pip pip3 uv apt apt-get git hf huggingface-cli pkill pgrep kill grep which
     command mkdir rm ls tail trap nvidia-smi cmake make""".split()  # noqa: SIM905
 _WRAPPERS = ("env", "exec", "nohup", "setsid", "time")
+_SERVES = re.compile(r"^(?:\S+ ){0,2}\S*\bserver?\b")
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*(?==|$)")
 _DOCKER_SWITCH = re.compile(r"-[ditP]+|--(?:rm|privileged|init|detach|interactive|tty|read-only|replace)|-.*=.*", re.S)
 _OTHER_SHELLS = (
@@ -37,7 +39,7 @@ _OTHER_SHELLS = (
 def read_launch(path: Path) -> Launch:
     text = unfenced(read_text(path, megabytes=1))
     try:
-        launch = parse_launch(_from_yaml(text) if re.search(r"^[ -]*image:", text, re.M) else text)
+        launch = parse_launch(_from_yaml(text) if re.search(r"^[ \t-]*image:", text, re.M) else text)
     except (yaml.YAMLError, TypeError, KeyError, RecursionError) as error:
         raise TrialError(f"Cannot read {path} ({' '.join(str(error).split())}). Give the command itself.") from None
     if not launch.program and not launch.container and not launch.env:
@@ -46,14 +48,13 @@ def read_launch(path: Path) -> Launch:
 
 
 def parse_launch(text: str) -> Launch:
-    """The first command of a known engine, or else the one with most flags, or else the variables alone."""
+    """The first command of a known engine, or else the first that looks like a server, or else the variables alone."""
     for pattern, replacement in _OTHER_SHELLS:
         text = pattern.sub(replacement, text)
     *found, variables_alone = _launches(text)
-    known = next((launch for launch in found if launch.engine), None)
-    launch = known or max(
-        (one for one in found if one.options), key=lambda one: len(one.options), default=variables_alone
-    )
+    known = (launch for launch in found if launch.engine)
+    likely = (one for one in found if one.flags.keys() & {"model", "port"} or _SERVES.search(" ".join(one.program)))
+    launch = next(chain(known, likely), variables_alone)
     by_variable = (engine for engine, (*_, start) in _SIGNS.items() if any(n.startswith(start) for n in launch.env))
     mark = re.search(rf"{MARK}([0-9a-f]+-[0-9a-f]+)", text)
     return replace(launch, engine=launch.engine or next(by_variable, ""), mark=mark[1] if mark else "")
@@ -93,7 +94,7 @@ def _launches(text: str) -> Iterator[Launch]:
                 if _is_used(name, still_named) and not _is_used(name, value)
             ]
             yield replace(launch, before=(*needed, *before, *launch.before), unseen=unseen)
-    yield Launch(env=dict(variables))
+    yield Launch(env={name: value for name, value in variables.items() if name.isupper()})
 
 
 def _is_used(variable: str, text: str) -> bool:

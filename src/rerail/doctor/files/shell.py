@@ -14,7 +14,7 @@ _BREAK = "\1"  # where an array or an unquoted variable splits into words
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.S)
 _PROMPT = re.compile(r"^[ \t]*(?:(?:\([\w.-]+\) )?\[?[\w.-]+@[^$#\n]{1,200}[$#]|\$|PS [^>\n]{1,200}>|>) ", re.M)
-_CONTINUATION = r"(?:\\|(?<=[ ])[`^])[ \t]*\n(?:[ \t]*\n(?=\s*-))*"  # the last two marks are Windows'
+_CONTINUATION = r"(?:\\|(?<=[ ])[`^])[^\S\n]*\n(?:[^\S\n]*\n(?=\s*-))*"  # the last two marks are Windows'
 _APOSTROPHE = r"(?<=[a-z])'(?=(?:[stmd]|re|ve|ll)[ ])"  # in a line of prose
 _EXPANSION = (
     r"\$(?:\{(?:[^{}\n]|\{[^{}\n]*\})*+\}|\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*+\))*+\)|[A-Za-z_]\w*|[\d@*])"

@@ -6,11 +6,11 @@ from pathlib import Path
 from rerail.scan.files import File
 from rerail.trials.errors import TrialError
 
-MOST_MEGABYTES = 64
+_NOT_TEXT = re.compile("\ufffd|\0+")
 _FENCED = re.compile(r"^[ \t]*```[\w ]*\n(.*?)^[ \t]*```", re.M | re.S)
 
 
-def read_text(path: Path, megabytes: int = MOST_MEGABYTES, *, errors: str = "strict") -> str:
+def read_text(path: Path, megabytes: int = 64, *, errors: str = "strict") -> str:
     most = megabytes << 20
     try:
         with File(path).opened(lambda _: None) as stream:
@@ -24,8 +24,9 @@ def read_text(path: Path, megabytes: int = MOST_MEGABYTES, *, errors: str = "str
         text = data.decode("utf-8-sig", errors)
     except UnicodeDecodeError:
         raise not_utf8 from None
-    if "\0" in text[:1000]:
+    if len(_NOT_TEXT.findall(text[:1000])) > len(text[:1000]) // 8:
         raise not_utf8
+    text = text.replace("\0", "")  # the hole that rotation leaves in a log
     if not text.strip():
         raise TrialError(f"{path} is empty.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
