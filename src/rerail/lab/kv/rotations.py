@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rerail.lab.errors import LabError
 from rerail.lab.kv.settings import Kind
+from rerail.report import counted
 
 _VERSION = 1
 _OBJECTIVES = {"k": "qqt_r_h_pbr", "v": "sst_r_h_pbr"}
@@ -57,7 +58,7 @@ def load(folder: Path, kind: Kind, layers: int, size: int) -> list[Tensor]:
     path = _find(folder, kind)
     stored = _read(path)
     if len(stored) != layers:
-        raise LabError(f"{path} has rotations for {len(stored)} layers, and the model has {layers}. {_REMEDY}")
+        raise LabError(f"{path} is for {counted(len(stored), 'layer')}, and the model has {layers}. {_REMEDY}")
     return [_checked(stored.get(layer), size, f"Layer {layer} of {path}") for layer in range(layers)]
 
 

@@ -1,0 +1,119 @@
+"""OSCAR as a cache for transformers."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import Cache, DynamicLayer, PreTrainedConfig
+
+from rerail.lab.kv.quantizer import KvQuantizer
+from rerail.lab.kv.settings import KINDS, KvSettings
+from rerail.lab.kv.shelf import Shelf
+
+
+class OscarCache(Cache):
+    """A cache for `model.generate` that packs all but the first and the newest tokens into a few bits.
+
+    Args:
+        config: The model's configuration.
+        bits: 2, 4 or 8. With 16, keys and values are rotated and nothing more.
+        group: Channels that share a scale; at most a whole head.
+        rotation: `"none"`, `"hadamard"`, or a folder of rotations such as `rerail lab calibrate` writes.
+        k_clip: The quantile of its magnitudes to which a key is clamped; 0 for none. Default: 0.96 at 2 bits, else 0.
+        v_clip: The same for values. Default: 0.92 at 2 bits, else 0.
+        lloyd_max: Set the four levels by a group's mean and deviation, and not by its extremes.
+        prefix: The first tokens, which stay exact.
+        recent: The newest tokens, which are exact until they leave this window.
+    """
+
+    def __init__(
+        self,
+        config: PreTrainedConfig,
+        *,
+        bits: int = 2,
+        group: int = 128,
+        rotation: str | os.PathLike[str] = "hadamard",
+        k_clip: float | None = None,
+        v_clip: float | None = None,
+        lloyd_max: bool = False,
+        prefix: int = 64,
+        recent: int = 256,
+    ) -> None:
+        settings = KvSettings(
+            bits=bits,
+            group=group,
+            rotation=os.fspath(rotation),
+            k_clip=k_clip,
+            v_clip=v_clip,
+            lloyd_max=lloyd_max,
+            prefix=prefix,
+            recent=recent,
+        )
+        config = config.get_text_config(decoder=True)
+        quantizer = KvQuantizer(settings, config)
+        self._layers = [_Layer(quantizer, index) for index in range(config.num_hidden_layers)]
+        super().__init__(layers=[*self._layers])
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that its codes, scales and windows hold."""
+        return sum(shelf.nbytes for layer in self._layers for shelf in layer.shelves)
+
+
+class _Layer(DynamicLayer):
+    def __init__(self, quantizer: KvQuantizer, index: int) -> None:
+        super().__init__()
+        self._quantizer, self._index = quantizer, index
+        self.shelves: list[Shelf] = []
+        self.record_past = False
+
+    def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **extra: Any) -> tuple[Tensor, Tensor]:
+        if not self.get_seq_length():
+            padding = _left_padding(extra.get("kwargs", {}).get("position_ids"), len(key_states))
+            self.shelves = [Shelf(self._quantizer, self._index, kind, key_states, padding) for kind in KINDS]
+            self.is_initialized = True
+        self.crop(0)
+        keys, values = self.shelves[0].append(key_states), self.shelves[1].append(value_states)
+        if not self.record_past:
+            self.crop(0)
+        return keys, values
+
+    def activate_past_recording(self, **_: Any) -> None:
+        """Drafts must push nothing out of the recent window until `crop` has removed the rejected ones."""
+        self.record_past = True
+
+    def crop(self, tokens_to_remove: int) -> None:
+        if tokens_to_remove > 0:
+            raise ValueError(f"crop takes the number of tokens to remove as a negative, not {tokens_to_remove}")
+        for shelf in self.shelves:
+            shelf.settle(max(len(shelf) + tokens_to_remove, 0))
+
+    def get_seq_length(self) -> int:
+        return len(self.shelves[0]) if self.shelves else 0
+
+    def reset(self) -> None:
+        self.shelves, self.is_initialized, self.record_past = [], False, False
+
+    def reorder_cache(self, beam_idx: Tensor) -> None:
+        self.batch_select_indices(beam_idx)
+
+    def batch_select_indices(self, indices: Tensor) -> None:
+        self._rebatch(lambda tensor: tensor[torch.as_tensor(indices, device=tensor.device)])
+
+    def batch_repeat_interleave(self, repeats: int) -> None:
+        self._rebatch(lambda tensor: tensor.repeat_interleave(repeats, dim=0))
+
+    def _rebatch(self, change: Callable[[Tensor], Tensor]) -> None:
+        for shelf in self.shelves:
+            shelf.rebatch(change)
+
+
+def _left_padding(positions: Tensor | None, batch: int) -> Tensor | None:
+    """A cache is not shown the attention mask, but a padded sequence's positions lag behind its places."""
+    if positions is None or positions.ndim != 2:
+        return None
+    highest, place = positions.max(-1)
+    padding = (place - highest).clamp(min=0).expand(batch)
+    return padding if padding.any() else None
