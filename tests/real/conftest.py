@@ -1,4 +1,4 @@
-"""Real engines, started once."""
+"""Real engines, started once a file, since what is in a cache can change greedy text."""
 
 from pathlib import Path
 
@@ -26,19 +26,19 @@ def pytest_collection_modifyitems(items):
             item.add_marker("real")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def llamacpp():
     with servers.llamacpp("Q8_0") as url:
         yield url
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def thinking_llamacpp():
     with servers.llamacpp("Q8_0", "--chat-template-file", Path(__file__).with_name("think.jinja")) as url:
         yield url
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def ollama():
     with servers.ollama(m=NO_PENALTY, open=NO_PENALTY + OPEN_TEMPLATE) as url:
         yield url

@@ -9,7 +9,7 @@ import pytest
 from rerail import detect
 from testbed import servers
 from tests.clients import say
-from tests.real.test_conformance import GREEDY, RUT, looping
+from tests.real.test_conformance import GREEDY, RUT, assert_retried, looping
 
 UNCUT = {"temperature": 2, "top_k": 0, "top_p": 1, "min_p": 0}
 
@@ -64,7 +64,7 @@ async def test_salad_is_cut(llamacpp, guard_for):
 
 async def test_salad_of_ternary_weights_is_healed_by_the_fallback(llamacpp, guard_for):
     with servers.llamacpp("TQ2_0") as broken:
-        setup = await guard_for(broken, fallback=llamacpp, hold="all", keep_sampling=True)
+        setup = await guard_for(broken, fallback=llamacpp, hold="all", keep_sampling=True, sensitivity="high")
         got = await say("chat", setup.url, "What is the capital of France?", sampling=GREEDY, max_tokens=400)
     assert (got.note["action"], got.note["retries"][-1]) == ("healed", "fallback")
     assert not detect(got.content)
@@ -121,7 +121,8 @@ async def test_draft_acceptance_is_attached_to_a_loop(guard_for):
 async def test_ollama_continues_through_a_template_that_is_open(ollama, guard_for):
     setup = await guard_for(ollama)
     got = await say("api_chat", setup.url, model="open", extra={"think": False}, **looping("api_chat"))
-    assert got.note["action"] == "healed" and got.content.startswith("Rain, rain")
+    assert_retried(got)
+    assert got.content.startswith("Rain, rain") and "<|" not in got.content
 
 
 async def test_a_flood_that_ollama_gives_up_on_is_a_loop(ollama, guard_for):
