@@ -116,7 +116,7 @@ async def test_the_launcher_ends_its_own_server_and_no_other(http, tmp_path):
     client = Client(http, base_url(f"http://127.0.0.1:{(port := free_port())}"), {})
     serving = parse_launch(f"cd {tmp_path}\n{sys.executable} -m http.server {port} --bind 127.0.0.1 &")
     with restarts.Launcher(client) as ours:
-        assert "status 127" in await ours.start(parse_launch("./llama-server --port 1"))
+        assert "status 127" in await ours.start(parse_launch("./llama-server"))
         assert await ours.start(serving) == ""
         with restarts.Launcher(client) as second, pytest.raises(TrialError, match="already runs"):
             await second.start(serving)

@@ -42,7 +42,7 @@ async def ask_server(setup: Setup, server: Server) -> None:
 def check(setup: Setup) -> Findings:
     findings = Findings(setup=_facts(setup))
     checked = setup.as_served
-    for module in (contradictions, logged, variables, weights, chat, settings):
+    for module in (weights, contradictions, chat, settings, logged, variables):
         try:
             findings.causes += map(_printable, module.check(checked))
         except (*MISSHAPEN, ArithmeticError, re.error) as error:

@@ -25,10 +25,15 @@ _HADAMARD = "First make the two files with OSCAR's compute_kv_rotation.py --meth
 
 def advise(setup: Setup, findings: Findings) -> None:
     """The first restart, when there is no failure at hand by which to judge it."""
-    usual = [suspect for suspect in suspects_in(setup) if suspect.round == OFTEN and not suspect.within]
+    suspects = suspects_in(setup)
+    usual = [suspect for suspect in suspects if suspect.round == OFTEN and not suspect.within]
     if usual and setup.launch.script:
         script = without(setup.launch, usual).keyless().script
         findings.next_steps.append(Note(f"Restart without {names(usual)}, and see whether it still fails", script))
+    if parts := [f"{part.name}: {part.remedy(setup.launch)}" for part in suspects if part.within]:
+        findings.next_steps.append(
+            Note("If a 16-bit cache cures it, try the first launch again for each", "\n".join(parts))
+        )
 
 
 async def narrow(

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -29,22 +30,31 @@ class Launcher:
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
+        """The server must not outlive us, so being told to end counts as Ctrl-C."""
+        if os.name != "posix":
+            raise TrialError("--restart needs Linux or macOS. Without it, the doctor prints each restart for you.")
+        self._handlers = {
+            number: signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+            for number in (signal.SIGTERM, signal.SIGHUP)
+            if signal.getsignal(number) == signal.SIG_DFL
+        }
         return self
 
     def __exit__(self, *error: object) -> None:
         self.stop()
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
 
     async def start(self, launch: Launch) -> str:
         """Gives nothing once the server is ready, or else why it is not."""
-        if os.name != "posix" or not (launch.program or launch.container):
-            raise TrialError(
-                "--restart needs a POSIX shell, and a --launch file with the command that starts the server."
-            )
+        if not (launch.program or launch.container):
+            raise TrialError("--restart needs the command that starts the server, and --launch has only variables.")
+        port = launch.flags.get("port", "")
+        if port.isdigit() and not launch.container and int(port) != self._client.url.port:
+            raise TrialError(f"The launch serves on port {port}, and the URL is {self._client.url}. Make them agree.")
         self.stop()
         if (await self._client.ask("/v1/models")).status:
-            raise TrialError(
-                f"A server already runs at {self._client.url}. Stop it: --restart ends only what it started."
-            )
+            raise TrialError(f"A server already runs at {self._client.url}. Stop it, since we end only our own.")
         with tempfile.TemporaryFile() as output:
             self._process = process = subprocess.Popen(  # noqa: ASYNC220 (`stop` must work while being cancelled)
                 ["bash", "-c", _attached(launch).script],
@@ -53,6 +63,7 @@ class Launcher:
                 stderr=output,
                 start_new_session=True,
             )
+            print(f"Waiting for the server at {self._client.url}", file=sys.stderr)
             deadline = time.monotonic() + _LOADING_SECONDS
             while process.poll() is None and time.monotonic() < deadline:
                 if await self._is_ready():
