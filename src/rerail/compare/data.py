@@ -32,7 +32,7 @@ def examples_of(arm: Measured) -> list[Json]:
     for reply in arm.replies:
         if failure := reply.failure:
             seen[failure.kind] += 1
-            where = {"sample": reply.index + 1, "prompt": reply.origin, "prompt_tokens": reply.prompt_tokens}
+            where = {"sample": reply.index + 1, "prompt": reply.origin, "prompt_tokens": arm.context_of(reply)}
             what = {"kind": failure.kind, "channel": failure.channel, "reason": failure.reason}
             ranked.append(
                 (seen[failure.kind], where | what | {"before": failure.excerpt[0], "after": failure.excerpt[1]})

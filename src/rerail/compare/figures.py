@@ -69,7 +69,7 @@ def _figures(name: str, arm: Measured | Published, measures: dict[str, Measure])
     def rates(part: list[Result]) -> Rates:
         return {key: _rate(arm, part, measure) for key, measure in measures.items()}
 
-    by_length = by(BUCKETS, lambda reply: bucket_of(reply.prompt_tokens))
+    by_length = by(BUCKETS, lambda reply: bucket_of(arm.context_of(reply)))
     return Figures(name, arm, rates(replies), by_length, by(arm.settings.suites, lambda reply: reply.origin))
 
 

@@ -24,7 +24,8 @@ class Result(Struct, kw_only=True, omit_defaults=True):
     length_limited: bool = False
     right: bool | None = None
     guard_action: str = ""
-    prompt_tokens: int = 0
+    prompt_tokens: int = 0  # if the server told them
+    prompt_estimate: int = 0
     tokens: int = 0
     wasted_tokens: int = 0
     text: str = ""  # a digest of it
@@ -50,7 +51,7 @@ def result_of(trial: Trial, prompt: Prompt, *, arm: int, index: int, group: str)
     result.wasted_tokens = round(trial.tokens * (1 - good / len(trial.text))) + discarded if trial.text else discarded
     result.length_limited = trial.ending == "length"
     result.guard_action = str(trial.note.get("action") or "")
-    result.prompt_tokens = trial.usage.prompt or ask.estimated_prompt_tokens
+    result.prompt_tokens, result.prompt_estimate = trial.usage.prompt or 0, ask.estimated_prompt_tokens
     result.text = digest(trial.text)
     return result
 

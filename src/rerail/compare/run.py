@@ -54,7 +54,8 @@ class Comparison:
         for arm in old:
             if differences := settings.differences(arm.settings):
                 raise TrialError(f"{arm.file} cannot be paired with the rest: they differ in {', '.join(differences)}.")
-        if published and (settings.cut or any(arm.arm.mode in GUARDING for arm in old + live)):
+        modes = {arm.arm.mode for arm in old} | {arm.arm.mode for arm in live}
+        if published and (settings.cut or modes.intersection(GUARDING)):
             raise TrialError("A published count is of uncut replies. Compare it with runs under --no-cut and no guard.")
 
         new = iter(server.run(self._measure(live, workload, len(arms))) if workload else ())

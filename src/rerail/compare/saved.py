@@ -3,8 +3,9 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -24,15 +25,25 @@ class Header(Struct):
     settings: Settings
 
 
-class Measured(NamedTuple):
+@dataclass(frozen=True)
+class Measured:
     arm: Arm
     settings: Settings
     results: dict[int, Result]  # by sample
     file: Path | None = None  # that it was read from
 
-    @property
+    @cached_property
     def replies(self) -> list[Result]:
         return [result for _, result in sorted(self.results.items()) if not result.error]
+
+    def context_of(self, reply: Result) -> int:
+        """Many servers count nothing for a reply that was cut. A bare estimate would move failures to other lengths."""
+        return reply.prompt_tokens or round(reply.prompt_estimate * self._tokens_to_an_estimate)
+
+    @cached_property
+    def _tokens_to_an_estimate(self) -> float:
+        told = [reply for reply in self.replies if reply.prompt_tokens and reply.prompt_estimate]
+        return sum(r.prompt_tokens for r in told) / sum(r.prompt_estimate for r in told) if told else 1
 
     @property
     def errors(self) -> list[Result]:

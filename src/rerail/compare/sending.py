@@ -19,6 +19,10 @@ from rerail.proxy.server import listening
 from rerail.proxy.settings import load
 from rerail.trials.errors import TrialError
 from rerail.trials.server import Server, connect
+from rerail.trials.trial import Trial
+from rerail.wire import CODECS
+from rerail.wire.ask import CHAT
+from rerail.wire.framing import MISSHAPEN
 
 ERRORS_IN_A_ROW = 25  # at which an arm is given up
 _ANY_MODEL = "?"
@@ -56,7 +60,7 @@ async def reach(
 
 async def _connected(session: aiohttp.ClientSession, arm: Arm, key: str | None) -> Server:
     try:
-        return await connect(session, arm.url, _ANY_MODEL, key, arm.mode)
+        return await connect(session, arm.url, _ANY_MODEL, key and key.strip(), arm.mode)
     except TrialError as error:
         if "RERAIL_API_KEY" not in str(error):
             raise
@@ -99,7 +103,11 @@ async def send(
 async def _sample(target: Target, workload: Workload, number: int, index: int) -> Result:
     arm, server, _ = target
     request = workload.request(index, arm.changes, seeded=server.identity.engine.seeds)
-    # A guard does its own cutting, and says at the end of the reply what it did.
-    trial = await server.send(request, cut=workload.settings.cut and arm.mode not in GUARDING)
+    try:
+        CODECS[CHAT].ask(request).check()
+    except MISSHAPEN:
+        trial = Trial(error="the request's messages, tools or response_format are misshapen")
+    else:  # a guard does its own cutting, and says at the end of the reply what it did
+        trial = await server.send(request, cut=workload.settings.cut and arm.mode not in GUARDING)
     prompt, group = workload.at(index)
     return result_of(trial, prompt, arm=number, index=index, group=group)
