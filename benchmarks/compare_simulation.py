@@ -4,8 +4,9 @@ python -m benchmarks.compare_simulation [RUNS]
 """
 
 import sys
-from random import Random
 from typing import NamedTuple
+
+import numpy as np
 
 from rerail.compare.figures import FAILED, RIGHT, Figures
 from rerail.compare.gate import rulings_on, verdict_of
@@ -13,7 +14,7 @@ from rerail.compare.intervals import ALPHA, paired_difference, rate_of
 from rerail.compare.power import detectable
 from rerail.report import Rate, percent
 
-ACCURACY = 0.7
+ACCURACY = 0.7  # of every arm
 
 
 class World(NamedTuple):
@@ -26,17 +27,13 @@ class World(NamedTuple):
     clinging: float = 0  # the correlation of two replies to one prompt; at 1 they are the same, as when greedy
     shared: float = 0.5  # how often a prompt is as hard for an arm as for the first
 
-    def counts(self, random, rates):
-        """For each of these true rates, how many replies to each prompt count."""
-        draws = [random.random() for _ in range(self.prompts)]
+    def replies(self, random, rates):
+        """For each of these true rates, which replies count: a row a prompt. A few prompts hold most of them."""
+        firsts = random.random(self.prompts)
         for rate in rates:
-            hardness = [draw if random.random() < self.shared else random.random() for draw in draws]
-            yield [[random.random() < self._chance(rate, h) for _ in range(self.repeats)] for h in hardness]
-
-    def _chance(self, rate, hardness):
-        """A few prompts fail much more often than the rest, which is the hard case for an interval."""
-        pull = self.clinging**0.5
-        return rate + pull * ((hardness < rate) - rate)
+            hardness = np.where(random.random(self.prompts) < self.shared, firsts, random.random(self.prompts))
+            chances = rate + self.clinging**0.5 * ((hardness < rate) - rate)
+            yield (random.random((self.prompts, self.repeats)) < chances[:, None]).astype(int)
 
 
 WORLDS = (
@@ -52,19 +49,18 @@ WORLDS = (
 
 
 def marks(replies):
-    return ((prompt, mark) for prompt, some in enumerate(replies) for mark in some)
+    return zip(np.indices(replies.shape)[0].ravel().tolist(), replies.ravel().tolist(), strict=True)
 
 
 def difference(first, second, alpha=ALPHA):
-    pairs = zip(marks(first), marks(second), strict=True)
-    return paired_difference(((prompt, other - one) for (prompt, one), (_, other) in pairs), alpha)
+    return paired_difference(marks(second - first), alpha)
 
 
 def coverage(world, runs):
     """Of a rate, of a difference from an arm that fails twice as often, and of an interval blind to repeats."""
-    random, hits = Random(world.name), [0, 0, 0]
+    random, hits = np.random.default_rng(1), [0, 0, 0]
     for _ in range(runs):
-        first, second = world.counts(random, (world.rate, 2 * world.rate))
+        first, second = world.replies(random, (world.rate, 2 * world.rate))
         rate = rate_of(marks(first))
         for at, interval in enumerate((rate, difference(first, second), Rate(rate.failures, rate.replies))):
             hits[at] += interval.low <= world.rate <= interval.high
@@ -73,11 +69,11 @@ def coverage(world, runs):
 
 def gate_fails(world, rates, runs):
     """The arms fail at these rates, and are equal in accuracy."""
-    random, failed, alpha = Random(f"{world.name} {rates}"), 0, ALPHA / (len(rates) - 1)
+    random, failed, alpha = np.random.default_rng(2), 0, ALPHA / (len(rates) - 1)
     for _ in range(runs):
         arms = [Figures("arm", None, dict.fromkeys((FAILED, RIGHT), Rate(0, 0))) for _ in rates]
         for measure, true_rates in ((FAILED, rates), (RIGHT, [ACCURACY] * len(rates))):
-            first, *others = world.counts(random, true_rates)
+            first, *others = world.replies(random, true_rates)
             for arm, other in zip(arms[1:], others, strict=True):
                 arm.differences[measure] = difference(first, other, alpha)
         failed += verdict_of(list(rulings_on(arms, None))) == "fail"
@@ -86,8 +82,8 @@ def gate_fails(world, rates, runs):
 
 def power(rate, replies, runs):
     """How often a difference is found that the forecast calls detectable."""
-    random, world, worse = Random(replies), World("", rate, replies), detectable(rate, replies, ALPHA)
-    return worse, sum(difference(*world.counts(random, (rate, worse))).low > 0 for _ in range(runs)) / runs
+    random, world, worse = np.random.default_rng(3), World("", rate, replies), detectable(rate, replies, ALPHA)
+    return worse, sum(difference(*world.replies(random, (rate, worse))).low > 0 for _ in range(runs)) / runs
 
 
 def main(runs):
@@ -102,4 +98,4 @@ def main(runs):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 2000)
+    main(int(sys.argv[1]) if sys.argv[1:] else 1000)

@@ -33,6 +33,7 @@ def read(tmp_path):
     [
         ("p.csv", 'prompt,expected\n"Sum,2+2",4\n"Capital,Peru",Lima\n', []),
         ("p.csv", "\ufeffMy set\r\n\r\nQuestion;Expected Answer\r\nSum,2+2;4\r\n;\r\nCapital,Peru;Lima\r\n", []),
+        ("p.txt", "Prompt\tAnswer\nSum,2+2\t4\nCapital,Peru\tLima\n", []),
         ("p.tsv", "q\tgold\nSum,2+2\t4\nCapital,Peru\tLima\n", ["prompt=q", "expected=gold"]),
         (
             "p.jsonl",
@@ -67,6 +68,14 @@ def test_recorded_traffic_goes_without_its_secrets_and_settings(read):
     response = {"choices": [{"message": {"role": "assistant", "content": "No."}, "finish_reason": "stop"}]}
     (prompt,) = read("log.jsonl", lines({"request": request, "response": response}))
     assert prompt.body == {"messages": user("Use [masked] here.")}
+
+
+def test_a_folders_other_files_are_not_prompts(tmp_path):
+    for name, content in {"a.jsonl": lines({"prompt": "Hi"}), "notes.txt": "Mine.", "b.png": "?"}.items():
+        (tmp_path / name).write_text(content)
+    prompts = Prompts([tmp_path])
+    assert [prompt.body for prompt in prompts] == [{"messages": user("Hi")}]
+    assert [bool(source.problem) for source in prompts.sources] == [False, True, True]
 
 
 @pytest.mark.parametrize(

@@ -58,9 +58,13 @@ class Comparison:
         if published and (settings.cut or modes.intersection(GUARDING)):
             raise TrialError("A published count is of uncut replies. Compare it with runs under --no-cut and no guard.")
 
+        sources = self.prompts.sources if self.prompts else []
+        if any(source.skipped or source.problem for source in sources):
+            self._remark("Some lines or files gave no prompt. The report lists them at its end.")
+
         new = iter(server.run(self._measure(live, workload, len(arms))) if workload else ())
         done = [next(new) if isinstance(arm, Live) else arm for arm in arms]
-        return Run(settings, done, self._remarks, self.prompts.sources if self.prompts else [])
+        return Run(settings, done, self._remarks, sources)
 
     async def _measure(self, live: list[Live], workload: Workload, arms: int) -> list[Measured]:
         settings = workload.settings

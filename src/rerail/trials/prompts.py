@@ -13,7 +13,7 @@ from rerail.scan.errors import ScanError, Unreadable
 from rerail.scan.formats import is_known
 from rerail.scan.formats.flat import Fields
 from rerail.scan.formats.requests import context_of
-from rerail.scan.layouts import json_lines, records_of
+from rerail.scan.layouts import document, json_lines, records_of, table
 from rerail.scan.reading import Logs
 from rerail.scan.reply import Reply
 from rerail.scan.source import Source
@@ -23,6 +23,7 @@ from rerail.wire.ask import given
 from rerail.wire.events import Json
 
 _EXPECTED = re.compile(r"expected([ _-]?(answer|output))?|(correct[ _-]?)?answer|target|reference", re.IGNORECASE)
+_OF_RECORDS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".log")
 _TELLING = 20  # records, which show what kind of file it is
 
 
@@ -70,7 +71,10 @@ class Prompts:
             raise TrialError(f"{file.name} is not UTF-8 text. Convert it, for example with iconv -t UTF-8.") from None
         except Exception as error:  # the system, each decompressor and PyArrow have errors of their own
             cause = error if isinstance(error, Unreadable) else f"{getattr(error, 'strerror', None) or error}."
-            raise TrialError(f"Cannot read {file.name}: {cause}") from None
+            if file.named:
+                raise TrialError(f"Cannot read {file.name}: {cause}") from None
+            source.problem = str(cause)
+            return
         if not opening and source.skips:
             line, reason = source.skips[0]
             source.problem = f"None of its lines could be read (line {line}: {reason})."
@@ -90,9 +94,7 @@ class Prompts:
 
 def _records(file: files.File, source: Source, fields: Fields) -> Iterator[tuple[int, object]]:
     with file.opened(lambda _: None) as stream:
-        opening = stream.peek(1).decode("utf-8-sig", errors="replace").splitlines()
-        # A prompt with a comma or a time in it must not make a text file a table or a log.
-        if file.suffix in ("", ".txt", ".md") and not json_lines.prevail(opening):
+        if file.named and file.suffix not in _OF_RECORDS and _is_a_list(stream.peek(1), fields):
             lines = enumerate(io.TextIOWrapper(stream, encoding="utf-8-sig"), 1)
             yield from ((number, line.strip()) for number, line in lines if line.strip())
             return
@@ -102,6 +104,14 @@ def _records(file: files.File, source: Source, fields: Fields) -> Iterator[tuple
                     yield from ((line, text) for text in value)
                 else:
                     yield line, {"messages": value} if isinstance(value, list) else value
+
+
+def _is_a_list(opening: bytes, fields: Fields) -> bool:
+    """A prompt with a comma or a time in it must not make a text file a table or a log."""
+    lines = opening.decode("utf-8-sig", errors="replace").strip().splitlines(keepends=True) or [""]
+    header = table.header_in(lines, fields, expected=False)
+    is_table = header is not None and fields.are_in(dict.fromkeys(header.names, ""))
+    return not (is_table or json_lines.prevail(lines) or document.begins(lines))
 
 
 def _is_traffic(records: list[object], fields: Fields) -> bool:
@@ -132,4 +142,4 @@ def _expected(record: object, named: Fields) -> tuple[str, ...]:
     else:
         value = next((record[key] for key in record if _EXPECTED.fullmatch(key.strip())), None)
     answers = (str(answer).strip() for answer in (value if isinstance(value, list) else [value]) if answer is not None)
-    return tuple(filter(None, answers))
+    return tuple(answer for answer in answers if answer not in ("", "nan"))  # as a data frame writes a gap
