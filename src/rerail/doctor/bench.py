@@ -20,6 +20,7 @@ Way = Callable[[int], Awaitable[Outcomes]]  # one round of an arm, from a seed
 Round = Callable[[int], Awaitable[tuple[Outcomes, Outcomes]]]  # one round of both arms
 _UNANSWERED = 3  # rounds in a row, after which the server counts as gone
 _MOST_PATIENT = 200
+_SLOW = 30  # tokens a second
 
 
 @dataclass
@@ -56,10 +57,14 @@ class Bench:
         """What is left of this experiment's share."""
         return self.screen_until - monotonic()
 
+    @property
+    def seconds_to_confirm(self) -> float:
+        return self.confirm_until - monotonic()
+
     def tokens_in(self, seconds: float) -> int:
         """How many tokens the server writes in that time, for one request."""
         trials = [outcome.trial for outcome in self.sent if outcome.case.concurrency == 1]
-        took = sum(trial.seconds - (0 if self.dialect.whole else trial.first_token_seconds) for trial in trials)
+        took = sum(max(trial.seconds - trial.first_token_seconds, trial.seconds / 4) for trial in trials)
         return int(seconds * sum(trial.tokens for trial in trials) / max(took, 1e-6))
 
     def prompt_in(self, seconds: float) -> int:
@@ -76,9 +81,11 @@ class Bench:
 
     def case(self, task: Task, sampling: Json | None = None, **fields: Any) -> Case:
         if task.expected and not self.knows_answers:  # only the detectors can judge, and they need more text
-            task = task._replace(expected="", ends=False, limit=task.limit * 2)
-        sampling = self.sampling if sampling is None else sampling
-        return self.dialect.chat(task._replace(limit=task.limit + self.allowance), sampling | fields)
+            task = task._replace(expected="", ends=False, limit=task.limit * 3)
+        limit = task.limit + self.allowance
+        if task.expected and not self.allowance and self.tokens_in(1) < _SLOW:
+            limit //= 2  # still twice the answer
+        return self.dialect.chat(task._replace(limit=limit), (self.sampling if sampling is None else sampling) | fields)
 
     async def play(self, case: Case, longest: int | None = None) -> list[Outcome]:
         outcomes = await play(self.dialect.server, case, () if case.private else self.excused, longest)
@@ -115,7 +122,7 @@ class Bench:
             done = len(contrast.suspect)
             if done >= patience and (not contrast.leans or done >= 4 * patience * self.effort):
                 break
-            if monotonic() > self.confirm_until:
+            if self.seconds_to_confirm <= 0:
                 break
             suspect, control = await both(self.seed())
             contrast.suspect += suspect

@@ -9,11 +9,13 @@ from msgspec.structs import replace
 
 from rerail.doctor.findings import Arm, Case
 from rerail.doctor.tasks import NOUNS
+from rerail.report import Rate, percent
 from rerail.trials.trial import Trial
 
 DEGENERATE = ("loop", "garble", "runaway", "leak")
+BROKEN = (*DEGENERATE, "endless", "empty", "crossed")  # worse than a wrong answer
 HABITS = ("loop", "wrong", "endless", "empty")  # what a weak model does now and then on a sound server
-_IN_WORDS = {
+SYMPTOMS = {
     "loop": "loop",
     "garble": "are garbled",
     "runaway": "run past the end of the turn",
@@ -48,10 +50,10 @@ def judge(case: Case, trial: Trial, excused: Collection[str] = ()) -> Outcome:
     symptoms = {
         trial.failure.kind if trial.failure else "": True,
         "empty": not trial.text.strip() and not trial.calls,
-        "wrong": not thinking and not nouns_in(case.expected) <= nouns_in(trial.text),
         "endless": not thinking and case.ends and trial.ending == "length",
+        "wrong": not thinking and not nouns_in(case.expected) <= nouns_in(trial.text),
     }
-    found = (name for name, shown in symptoms.items() if shown and name in _IN_WORDS and name not in excused)
+    found = (name for name, shown in symptoms.items() if shown and name in SYMPTOMS and name not in excused)
     return Outcome(case, trial, "" if trial.error else next(found, ""))
 
 
@@ -59,12 +61,19 @@ def nouns_in(text: str) -> set[str]:
     return set(re.findall("[a-z]+", text.lower())).intersection(NOUNS)
 
 
-def failed(outcomes: Outcomes, symptoms: Collection[str] = _IN_WORDS) -> list[Outcome]:
+def failed(outcomes: Outcomes, symptoms: Collection[str] = SYMPTOMS) -> list[Outcome]:
     return [outcome for outcome in outcomes if outcome.symptom in symptoms]
 
 
-def arm(name: str, outcomes: Outcomes, symptoms: Collection[str] = _IN_WORDS) -> Arm:
+def arm(name: str, outcomes: Outcomes, symptoms: Collection[str] = SYMPTOMS) -> Arm:
     return Arm(name, len(failed(outcomes, symptoms)), sum(outcome.judged for outcome in outcomes))
+
+
+def tally(outcomes: Outcomes) -> str:
+    """For what is ruled out, which holds only as far as the trials go."""
+    counted = arm("", outcomes)
+    high = percent(Rate(counted.failures, counted.trials).high)
+    return f"{counted.failures} of {counted.trials} failed, which excludes a rate above {high}"
 
 
 def typical(outcomes: Outcomes) -> Outcome:
@@ -76,4 +85,4 @@ def typical(outcomes: Outcomes) -> Outcome:
 
 def in_words(outcomes: Outcomes) -> str:
     """What the failed ones do, to follow "Replies"."""
-    return _IN_WORDS[typical(outcomes).symptom]
+    return SYMPTOMS[typical(outcomes).symptom]

@@ -13,7 +13,7 @@ from rerail.doctor.bench import Bench
 from rerail.doctor.dialect import Dialect
 from rerail.doctor.experiments import damage
 from rerail.doctor.findings import Cause, Strength
-from rerail.doctor.outcome import DEGENERATE, arm, failed, in_words
+from rerail.doctor.outcome import BROKEN, arm
 from rerail.doctor.plan import Step
 from rerail.doctor.replay.replay import Replay
 from rerail.doctor.request_file import Given
@@ -25,6 +25,7 @@ from rerail.trials.server import Server
 AT_ONCE, AT_ONCE_UNDER_LOAD = 8, 32
 ENOUGH, ENOUGH_UNDER_LOAD = 600, 20_000  # replies; 600 sound ones exclude a rate of about 0.6%
 _TO_CONFIRM = 0.8  # of all the time that is left, which a sign of a fault may take
+_ONCE_FOUND = 0.25  # of its share, for an experiment that only looks for a second cause
 _FOR_THE_CONTROL = 0.2
 _FEWEST_FOR_CLEAN = 20
 
@@ -63,7 +64,10 @@ class Examination:
         why_not = "The budget ran out first."
         try:
             await _until(own_end, self._experiments(own_end))
-            self._conclude()
+            if self._replay:
+                self._replay.conclude(bench)
+            if not bench.has_found():
+                damage.conclude(bench)
             if self.control:
                 step = Step("The same on the control", partial(control.run, self.control), 1, always=True)
                 await _until(end, self._take([step], end))
@@ -106,26 +110,12 @@ class Examination:
         bench = self._bench
         while step := next((step for step in steps if step.always or not bench.halted), None):
             now, weights = monotonic(), sum(other.weight for other in steps if other.always or not bench.halted)
-            bench.screen_until = now + (end - now) * step.weight / (weights or 1)
+            haste = _ONCE_FOUND if bench.has_found() and not step.always else 1
+            bench.screen_until = now + (end - now) * haste * step.weight / (weights or 1)
             bench.confirm_until = max(bench.screen_until, now + (end - now) * _TO_CONFIRM)
             bench.on_reply = partial(self._show, step.title)
             await step.run(bench)
             steps.remove(step)
-
-    def _conclude(self) -> None:
-        """Failures that no experiment could tie to a condition."""
-        bench = self._bench
-        if self._replay:
-            self._replay.conclude(bench)
-        if bench.has_found():
-            return
-        ordinary, tally = damage.degenerate(bench.ordinary), arm("", bench.ordinary, DEGENERATE)
-        grave = failed(ordinary, ["garble", "runaway"])
-        low = Rate(tally.failures, tally.trials).low
-        if low > 0.1 or (len(grave) >= 3 and Rate(len(grave), tally.trials).low > 0.01):
-            damage.blame(bench, ordinary, f"Some replies {in_words(ordinary)}, under no one condition.")
-        elif low > 0.03 or failed(grave, ["garble"]):
-            bench.doubts.append(f"{tally.failures} of {tally.trials} replies {in_words(ordinary)}, for no cause found.")
 
     def _account(self, why_not: str, seconds: float) -> None:
         bench, result, identity = self._bench, self.result, self.server.identity
@@ -136,7 +126,7 @@ class Examination:
         vital = [step.tests for step in (*self._waiting, *plan.CONDITIONS) if step.vital]
         if missed := [subject for subject in dict.fromkeys(vital) if subject in untested]:
             bench.doubts.append(f"Not tested: {', '.join(missed)}.")
-        tally = arm("", bench.ordinary, DEGENERATE)
+        tally = arm("", bench.ordinary, BROKEN)
         if tally.trials < _FEWEST_FOR_CLEAN:
             bench.doubts.append(f"Only {counted(tally.trials, 'reply', 'replies')} came. Give a larger --budget.")
         result.ordinary, result.engine = Rate(tally.failures, tally.trials), identity.engine.name

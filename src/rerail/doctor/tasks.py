@@ -13,16 +13,16 @@ NOUNS = (  # noqa: SIM905
     "rocket lemon bridge doctor piano castle honey ladder ocean rabbit wheel blanket coffee dragon engine flower "
     "hammer jacket kitchen monkey needle orange pepper queen shadow table village wolf"
 ).split()
-_GREETINGS = ("Hi", "Hello!", "What is the capital of France?", "Good morning!", "Hi there", "What colour is grass?")
+_GREETINGS = ("Hi", "Hello!", "Good morning!", "Hi there", "Thank you!", "Good night!")
 _TOPICS = ("bread is made", "rain forms", "a bicycle works", "bees make honey", "tides arise", "paper is recycled")
-SHORT_REPLY = 96  # tokens; enough for the detectors, and spent only on a reply that goes wrong
+_SHORT_REPLY = 64  # tokens, spent only on a reply that goes wrong
 
 
 class Task(NamedTuple):
     messages: list[Json]  # a last one of the assistant's is to be continued
     expected: str = ""
     ends: bool = True
-    limit: int = SHORT_REPLY
+    limit: int = _SHORT_REPLY
 
 
 Maker = Callable[[int], Task]

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from rerail.doctor.bench import Bench
 from rerail.doctor.findings import Strength
-from rerail.doctor.outcome import Outcome, Outcomes, arm, failed, in_words
+from rerail.doctor.outcome import Outcome, Outcomes, arm, failed, in_words, tally
 from rerail.doctor.tasks import echo
 
 _SHORTEST, _LONGEST = 200, 4000  # tokens of conversation
@@ -21,7 +21,7 @@ async def run(bench: Bench) -> None:
         colds.extend(cold)
         return warm
 
-    screened = await bench.screen(warm_ones, 2, 10)
+    screened = await bench.screen(warm_ones, 1, 10)
     if len(failed(screened)) > 2 * len(failed(colds)) and await confirm(bench, tokens, screened):
         return
     warm, cold = arm("", screened), arm("", colds)
@@ -31,9 +31,8 @@ async def run(bench: Bench) -> None:
     elif set(hits) == {0}:
         bench.rule_out("prefix-cache", "The server reports no cache hits, even for the same request twice.")
     else:
-        proof = f"with up to {max(filter(None, hits)):,} tokens cached" if any(hits) else "though no hits are reported"
-        counts = f"{warm.failures} of {warm.trials} warm replies failed, and {cold.failures} of {cold.trials} cold"
-        bench.rule_out("prefix-cache", f"{counts}, {proof}.")
+        proof = f"with up to {max(filter(None, hits)):,} tokens cached" if any(hits) else "whose hits the server does not report"
+        bench.rule_out("prefix-cache", f"Of warm replies, {proof}, {tally(screened)}.")
 
 
 async def confirm(bench: Bench, tokens: int, screened: Outcomes) -> bool:

@@ -1,12 +1,16 @@
 """Failures that nothing in the request changes. HTTP cannot tell their causes apart, so they are listed together."""
 
+from collections.abc import Collection
+
 from rerail.doctor.bench import Bench
 from rerail.doctor.findings import Cause, CauseId, Strength
-from rerail.doctor.outcome import DEGENERATE, Outcome, Outcomes, arm, failed, in_words, typical
+from rerail.doctor.outcome import BROKEN, SYMPTOMS, Outcomes, arm, failed, in_words, typical
+from rerail.doctor.tasks import echo
 from rerail.report import Rate
 
-_BEYOND_HABIT = 0.35  # the least share of short tasks that must fail, at the low end of its interval
-_BEYOND_CHANCE = 0.1  # the same, for what a detector finds
+# Shares of our short tasks, which a rate must pass at the low end of its interval. A sound 135M model fails about 2%.
+_UNUSUAL, _BEYOND_ANY_HABIT = 0.12, 0.4
+_NO_HABITS = ("garble", "runaway")
 _ROUNDS = 8
 _OTHERS: dict[CauseId, str] = {
     "kv-quantization": "A quantized KV cache can do the same.",
@@ -14,23 +18,45 @@ _OTHERS: dict[CauseId, str] = {
     "checkpoint-mismatch": "So can a checkpoint that the loader misreads, or wrong RoPE settings.",
     "kernels": "So can a faulty kernel or attention backend.",
 }
+_BY_SYMPTOM: dict[str, tuple[CauseId, ...]] = {
+    "runaway": ("stop-set", "chat-template"),
+    "leak": ("parser", "chat-template"),
+    "empty": ("overflow-fp16", "chat-template"),
+}
 
 
 async def run(bench: Bench) -> None:
-    if not bench.trouble or bench.has_found("chat-template"):
+    """The arms that the cures were tried against are fresh trials of this too."""
+    if not (make := bench.trouble) or bench.has_found("chat-template"):
         return
-    fresh: list[Outcome] = []
-    for _ in range(_ROUNDS):
-        fresh += await bench.screen(bench.way(bench.trouble), 4, 4)
-        if _low(fresh) > _BEYOND_HABIT or _low(degenerate(fresh)) > _BEYOND_CHANCE:
-            blame(bench, fresh, f"Replies to the shortest tasks {in_words(fresh)}, in any template and sampling tried.")
+    short = bench.ordinary
+    for done in range(_ROUNDS):
+        await bench.screen(bench.way(echo if done % 2 else make), 2, 4)
+        if _low(short) > _BEYOND_ANY_HABIT:
+            blame(bench, short, f"Replies to the shortest tasks {in_words(short)}, and no request mends them.")
             bench.halted = "Even the shortest tasks fail."
             return
-        if len(failed(fresh)) <= len(fresh) / 8 or bench.seconds <= 0:
+        if len(failed(short)) < _BEYOND_ANY_HABIT * len(short) or bench.seconds_to_confirm <= 0:
             break
-    if len(failed(fresh)) > len(fresh) / 2:
-        bench.doubts.append(f"{len(failed(fresh))} of {len(fresh)} short tasks failed; the model may only be weak.")
     bench.trouble = None
+
+
+def conclude(bench: Bench) -> None:
+    """Judges all our requests together, once no experiment has tied their failures to a condition."""
+    ours = bench.ordinary
+    if bench.trouble and _low(ours) > _BEYOND_ANY_HABIT:
+        evidence = f"Replies to short chats {in_words(ours)}. The budget ran out before the causes were told apart."
+        exhibit = typical(ours).exhibit
+        first, *others = _BY_SYMPTOM.get(exhibit.symptom, ("weight-quantization", "chat-template", *_OTHERS))
+        bench.found(Cause(first, Strength.LIKELY, evidence, "", (arm("as served", ours),), exhibit))
+        bench.found(*(Cause(id, Strength.LIKELY, "It would look the same.") for id in others))
+    elif _low(ours) > _BEYOND_ANY_HABIT or (len(failed(ours, _NO_HABITS)) >= 3 and _low(ours, _NO_HABITS) > 0.01):
+        blame(bench, ours, f"Some replies {in_words(ours)}, under no one condition.")
+    elif _low(ours) > _UNUSUAL or _low(ours, BROKEN) > _UNUSUAL / 2 or failed(ours, ["garble"]):
+        bench.doubts.append(f"Some replies {in_words(ours)}, under no one condition. --control would tell more.")
+        evidence = "The model fails tasks that a sound one of 135M passes. It is either weak or damaged."
+        arms, exhibit = (arm("as served", ours),), typical(ours).exhibit
+        bench.findings.causes.insert(0, Cause("weight-quantization", Strength.HINT, evidence, "", arms, exhibit))
 
 
 def blame(bench: Bench, outcomes: Outcomes, evidence: str) -> None:
@@ -41,11 +67,6 @@ def blame(bench: Bench, outcomes: Outcomes, evidence: str) -> None:
         bench.found(Cause("speculation", Strength.LIKELY, "So can speculative decoding, which is on."))
 
 
-def degenerate(outcomes: Outcomes) -> Outcomes:
-    """With only what a detector found as failures."""
-    return [outcome if outcome.symptom in DEGENERATE else outcome._replace(symptom="") for outcome in outcomes]
-
-
-def _low(outcomes: Outcomes) -> float:
-    tally = arm("", outcomes)
-    return Rate(tally.failures, tally.trials).low
+def _low(outcomes: Outcomes, symptoms: Collection[str] = SYMPTOMS) -> float:
+    counted = arm("", outcomes, symptoms)
+    return Rate(counted.failures, counted.trials).low

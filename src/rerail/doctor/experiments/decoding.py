@@ -3,14 +3,12 @@
 The weights are the same both times. Only decoding verifies drafts, and reads what a quantized cache has stored.
 """
 
-from itertools import takewhile
-
 from msgspec.structs import replace
 
 from rerail.doctor.bench import Bench, Round, Way
 from rerail.doctor.contrast import Contrast
 from rerail.doctor.dialect import CONTINUE
-from rerail.doctor.findings import Strength
+from rerail.doctor.findings import Cause, Strength
 from rerail.doctor.outcome import Outcome, Outcomes, failed
 from rerail.doctor.tasks import echo
 from rerail.engines.drafts import Drafts
@@ -23,32 +21,31 @@ _EVIDENCE = "Words that go wrong while decoding come out right when the text bef
 
 
 async def run(bench: Bench) -> None:
-    slips = failed([outcome for outcome in bench.ordinary if outcome.case.expected])
+    slips = [outcome for outcome in failed(bench.ordinary) if outcome.symptom not in bench.excused and _slip_in(outcome)]
     acceptance = await draft_acceptance(bench)
-    if acceptance is not None and not slips:
-        slips = failed(await bench.screen(bench.way(echo), 4, 20))
+    if acceptance is not None and len(slips) < 2 and bench.knows_answers:
+        slips += failed(await bench.screen(bench.way(echo), 4, 20))
     if len(slips) < 2:
         if acceptance is not None:
             bench.rule_out("speculation", f"Lines were copied well, with {percent(acceptance)} of drafts accepted.")
         return
-    contrast = await bench.confirm(NAMES, slips_of(bench, bench.way(echo)), slips)
+    contrast = await bench.confirm(NAMES, slips_of(bench, bench.way(echo)), [o for o in bench.ordinary if o.case.expected])
     if contrast.differs:
-        await blame(bench, contrast)
+        bench.found(*blame(bench, contrast, short=True))
         bench.halted = "Decoding spoils even short replies."
 
 
-async def blame(bench: Bench, contrast: Contrast) -> None:
-    """A wrong draft is a word of the text so far, so it is a slip and not salad."""
-    acceptance = await draft_acceptance(bench)
+def blame(bench: Bench, contrast: Contrast, *, short: bool) -> list[Cause]:
+    """Drafts go wrong at any length, and a quantized cache more in a long text."""
+    acceptance = bench.findings.setup.get("Draft acceptance")
     cache = contrast.cause("kv-quantization", f"{_EVIDENCE} That clears the weights.", strength=Strength.LIKELY)
-    drafts = replace(cache, id="speculation")
-    if acceptance is None:
-        bench.found(
-            cache, replace(drafts, evidence="It would look the same, but the server reports no drafts.", arms=())
-        )
-        return
-    drafts = replace(drafts, evidence=f"{_EVIDENCE} The server drafts, and accepts {percent(acceptance)}.")
-    bench.found(*([cache, drafts] if bench.has_found("context-length") else [drafts, cache]))
+    if not acceptance:
+        return [cache]
+    drafts = f"The server drafts, and accepts {acceptance}."
+    if short:
+        alike = Cause("kv-quantization", Strength.LIKELY, "If the KV cache is quantized, that would look the same.")
+        return [replace(cache, id="speculation", evidence=f"{_EVIDENCE} {drafts}"), alike]
+    return [cache, Cause("speculation", Strength.LIKELY, drafts)]
 
 
 def slips_of(bench: Bench, way: Way, known: Outcomes = ()) -> Round:
@@ -62,16 +59,21 @@ def slips_of(bench: Bench, way: Way, known: Outcomes = ()) -> Round:
     return both
 
 
+def _slip_in(outcome: Outcome) -> tuple[list[str], str] | None:
+    """The words that were right and the one that was due next, if the reply began well and can be continued."""
+    wanted, said = outcome.case.expected.split(), outcome.trial.content.split()
+    if outcome.case.path != CHAT or outcome.trial.reasoning:
+        return None
+    for at, (word, other) in enumerate(zip(wanted, [*said, ""], strict=False)):
+        if word.rstrip(",.") != other.rstrip(",."):
+            return (said[:at], word) if at else None
+    return None
+
+
 async def _in_one_pass(bench: Bench, slip: Outcome) -> Outcome:
-    wanted, body = slip.case.expected.split(), slip.case.bodies[-1]
-    pairs = zip(wanted, slip.trial.content.split(), strict=False)
-    right = [word for word, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
-    if not 0 < len(right) < len(wanted) or slip.case.path != CHAT or slip.trial.reasoning:
+    if not (found := _slip_in(slip)):
         return slip
-    word = wanted[len(right)]
-    said = "".join(slip.trial.content.split()[len(right) : len(right) + 1])
-    if said.startswith(word.rstrip(",.")):  # only the mark after it is wrong
-        return slip
+    (right, word), body = found, slip.case.bodies[-1]
     begun = " " * (body["messages"][-1]["role"] == "assistant") + " ".join(right)
     again = with_prefill(body, begun) | CONTINUE | bench.dialect.uncached() | {"max_tokens": 1}
     (outcome,) = await bench.play(replace(slip.case, bodies=(again,), expected="", ends=False))

@@ -8,13 +8,14 @@ from rerail.doctor.outcome import Outcome, arm, typical
 
 _FLOOD = re.compile(r"\s*(.{1,24}?)\1{15,}", re.S)
 _SHAKEN = {"temperature": 1.5, "frequency_penalty": 2}
+_TOKENS = 20
 _NOT_A_NUMBER = re.compile(r"\bnan\b|not JSON compliant|\binf\b", re.I)
 
 
 async def run(bench: Bench) -> None:
-    if not bench.trouble or sum(map(_is_flood, bench.basics)) <= len(bench.basics) / 2:
+    if not (make := bench.trouble) or sum(map(_is_flood, bench.basics)) <= len(bench.basics) / 2:
         return
-    shaken = await bench.screen(bench.way(bench.trouble, _SHAKEN), 4, 4)
+    shaken = await bench.screen(bench.way(lambda seed: make(seed)._replace(limit=_TOKENS), _SHAKEN), 3, 3)
     stuck = [outcome for outcome in shaken if _is_flood(outcome) or _NOT_A_NUMBER.search(outcome.trial.error)]
     if len(stuck) <= len(shaken) / 2:
         bench.rule_out("overflow-fp16", "Replies flood with one token, but heat and a penalty change it.")

@@ -3,23 +3,28 @@
 from rerail.doctor.bench import Bench
 from rerail.doctor.contrast import share
 from rerail.doctor.outcome import Outcome, arm, failed, nouns_in
-from rerail.doctor.tasks import SHORT_REPLY, echo, greeting
+from rerail.doctor.tasks import Maker, echo, greeting
 
 _WORDY, _THINKING = 400, 4000  # tokens
-_TROUBLE = 1 / 3
+_SPARE = 200  # tokens more for the detectors, where the server writes them in a moment
+_TROUBLE = 0.25
 
 
 async def run(bench: Bench) -> None:
     bench.sampling = {"temperature": 0} | bench.dialect.no_penalties
-    await _allow_for_long_replies(bench)
-    greetings = await bench.screen(bench.way(greeting), 3, 6)
-    echoes = await bench.screen(bench.way(echo), 5, 10)
+    (first,) = await bench.play(bench.case(greeting(bench.seed())))
+    thinks = first.trial.reasoning or first.trial.content.lstrip().startswith("<think>")
+    bench.allowance = _THINKING if thinks else _SPARE * (bench.tokens_in(2) > _SPARE)
+    greetings = await _screen(bench, greeting, 2, 6)
+    is_plain = greetings and len(failed(greetings, ["empty", "runaway"])) == len(greetings)
+    echoes = [] if is_plain else await _screen(bench, echo, 4, 10)
     if _ignores_the_task(echoes):
         bench.knows_answers = False
         bench.skip("known answers", "The model does not copy a line when asked, so only the detectors judge it.")
-        echoes = [outcome._replace(symptom="") if outcome.symptom == "wrong" else outcome for outcome in echoes]
+        for outcomes in (echoes, bench.ordinary):
+            outcomes[:] = [outcome._replace(symptom="") if outcome.symptom == "wrong" else outcome for outcome in outcomes]
     maker, outcomes = max((greeting, greetings), (echo, echoes), key=lambda tried: share(arm("", tried[1])))
-    if share(arm("", outcomes)) >= _TROUBLE and len(failed(outcomes)) >= 2:
+    if share(arm("", outcomes)) >= _TROUBLE and len(failed(greetings + echoes)) >= 2:
         bench.trouble, bench.basics = maker, outcomes
         return
     short = arm("", greetings + echoes)
@@ -28,24 +33,22 @@ async def run(bench: Bench) -> None:
         bench.rule_out(subject, sound)
 
 
-async def _allow_for_long_replies(bench: Bench) -> None:
-    """A reply that meets its limit may only be long. It is given one chance to show that."""
-    task = greeting(bench.seed())
-    (first,) = await bench.play(bench.case(task))
-    thinks = bool(first.trial.reasoning) or first.trial.content.lstrip().startswith("<think>")
-    if thinks:
-        bench.allowance = _THINKING
-    elif first.symptom == "endless":
-        (second,) = await bench.play(bench.case(task._replace(limit=_WORDY)))
-        if not second.symptom:
-            bench.allowance = max(second.trial.tokens * 2, SHORT_REPLY)
+async def _screen(bench: Bench, make: Maker, least: int, most: int) -> list[Outcome]:
+    """Replies that meet their limit may only be wordy. One gets the room to show that, or what else is wrong."""
+    outcomes = await bench.screen(bench.way(make), least, most)
+    if len(failed(outcomes, ["endless"])) < 2 or bench.allowance >= _WORDY or failed(bench.sent, ["garble"]):
+        return outcomes
+    room = max(_WORDY // 3, min(_WORDY, bench.tokens_in(bench.seconds_to_confirm / 5)))
+    (roomy,) = await bench.ask(make(bench.seed())._replace(limit=room))
+    if roomy.trial.failure or roomy.trial.ending == "length":
+        return [*outcomes, roomy]
+    bench.allowance = _WORDY
+    bench.ordinary[:] = [outcome for outcome in bench.ordinary if outcome.symptom != "endless"]
+    return await bench.screen(bench.way(make), least, most)
 
 
 def _ignores_the_task(echoes: list[Outcome]) -> bool:
-    """It answers, with confidence and to an end, but not with the line. A damaged model tries, or flounders."""
-    declined = [
-        outcome
-        for outcome in failed(echoes, ["wrong"])
-        if outcome.trial.ending != "length" and not nouns_in(outcome.trial.text) & nouns_in(outcome.case.expected)
-    ]
-    return len(declined) > len(echoes) / 2
+    """It answers, and to an end, but with nothing of the line. A damaged model tries, or flounders."""
+    wrong = failed(echoes, ["wrong"])
+    declined = [outcome for outcome in wrong if not nouns_in(outcome.trial.text) & nouns_in(outcome.case.expected)]
+    return len(declined) > (len(echoes) - len(failed(echoes)) + len(wrong)) / 2

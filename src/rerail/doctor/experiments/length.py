@@ -13,7 +13,7 @@ from rerail.doctor.findings import Cause, Strength
 from rerail.doctor.outcome import Outcome, Outcomes, failed, in_words
 from rerail.doctor.tasks import Task, echo, recall
 
-_FIRST, _STEP, _CLOSE = 300, 3, 1.3
+_SHORTEST, _FIRST, _STEP, _CLOSE = 300, 700, 3, 1.3
 _LONGEST = 131_072
 _RECALL_RANGE = 1200  # tokens; a weak model may forget what lies further back, on a sound server too
 
@@ -33,7 +33,7 @@ class Ladder:
         counted = self.sound[-1][1].trial.usage.prompt if self.sound else None
         denser = max(1.1, (counted or 0) / (self.reached + 200))
         room = int((ceiling - 350 - self.bench.allowance // 4) / denser)
-        return min(max(_FIRST, tokens * _STEP), room, max(_FIRST, self.bench.prompt_in(self.bench.seconds / 2)))
+        return min(max(_FIRST, tokens * _STEP), room, max(_SHORTEST, self.bench.prompt_in(self.bench.seconds / 2)))
 
     async def climb(self, tokens: int) -> bool:
         """One rung, cold and then warm. Says whether to go on."""
@@ -84,10 +84,9 @@ class Ladder:
             long = bench.way(lambda seed: self.make(seed, tokens))
             slips = decoding.slips_of(bench, long, contrast.suspect)
             if (passes := await bench.confirm(decoding.NAMES, slips, contrast.suspect, alpha=0.05)).differs:
-                await decoding.blame(bench, passes)
-                first = bench.findings.causes[at + 2]
+                first, *others = decoding.blame(bench, passes, short=False)
                 first = replace(first, evidence=f"{evidence} {first.evidence}", arms=contrast.arms + first.arms)
-                bench.findings.causes[at:] = [first, replace(length, evidence="The same failures.", arms=(), case=None)]
+                bench.findings.causes[at:] = [first, *others]
                 return
         if copies:
             evidence += " The last line is still copied, as with a cache that keeps only recent tokens exact."
@@ -98,7 +97,7 @@ class Ladder:
             where = f" They break between about {sizes[low]:,} and {sizes[high]:,} tokens."
             bench.findings.causes[at] = replace(length, evidence=evidence + where)
             middle = (low + high) // 2
-            if high < max(low, _FIRST) * _CLOSE or bench.prompt_in(bench.seconds) < middle:
+            if high < max(low, _SHORTEST) * _CLOSE or bench.prompt_in(bench.seconds) < middle:
                 return
             (outcome,) = await bench.ask(self.make(bench.seed(), middle))
             low, high = (low, middle) if outcome.symptom else (middle, high)
@@ -123,7 +122,7 @@ async def run(bench: Bench) -> None:
 
 async def _recalls(bench: Bench) -> bool:
     """It takes a capable model, or a server that continues a reply."""
-    outcomes = await bench.screen(bench.way(partial(recall, tokens=0), bench.sampling), 3, 3)
+    outcomes = await bench.screen(bench.way(partial(recall, tokens=0), bench.sampling), 2, 3)
     return all(outcome.judged and not outcome.symptom for outcome in outcomes)
 
 

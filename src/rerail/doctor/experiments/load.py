@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from rerail.doctor.bench import Bench, in_turn
 from rerail.doctor.findings import Cause, Strength
-from rerail.doctor.outcome import Outcome, Outcomes, arm, failed, in_words
+from rerail.doctor.outcome import Outcome, Outcomes, arm, failed, in_words, tally
 from rerail.doctor.tasks import Task, echo
 
 _LONGEST = 8000  # tokens of a shared conversation
@@ -40,20 +40,20 @@ async def run(bench: Bench) -> None:
         return outcomes
 
     screened = await bench.screen(loaded, 1, 8)
-    tally = arm(f"{bench.concurrency} at once", screened)
+    loads = arm(f"{bench.concurrency} at once", screened)
     if failed(screened) and not failed(screened, ["crossed"]):
-        contrast = await bench.confirm((tally.name, "alone"), in_turn(loaded, alone), screened)
+        contrast = await bench.confirm((loads.name, "alone"), in_turn(loaded, alone), screened)
         if contrast.differs:
             bench.found(
                 contrast.cause("concurrency", f"Replies {in_words(contrast.suspect)} only when others run too.")
             )
             return
         screened += contrast.suspect
-        tally = arm(tally.name, screened)
+        loads = arm(loads.name, screened)
     if crossed := failed(screened, ["crossed"]):
         evidence = "A reply holds the words that another request, running beside it, was given to repeat."
-        bench.found(Cause("concurrency", Strength.SHOWN, evidence, "", (tally,), crossed[0].exhibit))
-    elif not tally.trials:
+        bench.found(Cause("concurrency", Strength.SHOWN, evidence, "", (loads,), crossed[0].exhibit))
+    elif not loads.trials:
         bench.skip("concurrency", f"The server refused the load ({screened[0].trial.error}).")
     else:
-        bench.rule_out("concurrency", f"{tally.failures} of {tally.trials} replies failed with {tally.name}.")
+        bench.rule_out("concurrency", f"With {loads.name}, {tally(screened)}.")

@@ -24,7 +24,7 @@ async def in_every_reply(bench: Bench) -> None:
 
 async def with_tools(bench: Bench) -> None:
     streamed, whole = _calling(bench, whole=False), _calling(bench, whole=True)
-    screens = [await bench.screen(way, 1, 4) for way in (streamed, whole)]
+    screens = [await bench.screen(way, 1, 3) for way in (streamed, whole)]
     for name, way, screened in zip(("streamed", "whole"), (streamed, whole), screens, strict=True):
         if not failed(screened, ["leak", "runaway", "garble"]):
             continue
@@ -48,7 +48,7 @@ async def with_tools(bench: Bench) -> None:
 
 def _shopping(seed: int) -> Task:
     question = user(f"Look up the price of one {NOUNS[seed % len(NOUNS)]}.")
-    return Task([greeting(seed).messages[0], question], ends=False, limit=64)
+    return Task([greeting(seed).messages[0], question], ends=False)
 
 
 def _calling(bench: Bench, *, whole: bool) -> Way:

@@ -7,7 +7,7 @@ from rerail.doctor.dialect import MILD
 from rerail.doctor.experiments import damage
 from rerail.doctor.findings import Strength
 from rerail.doctor.fixes import set_sampling
-from rerail.doctor.outcome import failed, in_words
+from rerail.doctor.outcome import failed, in_words, tally
 from rerail.doctor.tasks import echo, essay
 
 _SHORTEST, _LONGEST = 128, 1500  # tokens of an essay
@@ -34,10 +34,10 @@ async def defaults(bench: Bench) -> None:
         return
     make = partial(essay, limit=max(_SHORTEST, min(_LONGEST, bench.tokens_in(bench.seconds / 4))))
     served, mild = bench.way(make, {}), bench.way(make, MILD | bench.dialect.no_penalties)
-    screened = await bench.screen(served, 2, 8)
+    screened = await bench.screen(served, 1, 8)
     if not failed(screened):
         bench.ordinary += screened
-        bench.rule_out("sampling", f"{len(screened)} longer replies at the server's default sampling were sound.")
+        bench.rule_out("sampling", f"Of longer replies at the server's default sampling, {tally(screened)}.")
         return
     contrast = await bench.confirm(("the server's defaults", "mild sampling"), in_turn(served, mild), screened)
     if contrast.differs:
@@ -53,7 +53,7 @@ async def defaults(bench: Bench) -> None:
 async def _penalties(bench: Bench) -> None:
     """A strong penalty forbids copying, long before it turns a reply into a list of words."""
     served = bench.way(echo, {"temperature": bench.sampling["temperature"]})
-    if not bench.knows_answers or len(failed(screened := await bench.screen(served, 2, 3))) < 2:
+    if not bench.knows_answers or not failed(screened := await bench.screen(served, 1, 3)):
         return
     contrast = await bench.confirm(
         ("the server's penalties", "no penalties"), in_turn(served, bench.way(echo)), screened

@@ -5,7 +5,7 @@ from collections import Counter
 
 from rerail.doctor.bench import Bench, in_turn
 from rerail.doctor.dialect import SPECIALS
-from rerail.doctor.findings import Cause, Strength
+from rerail.doctor.findings import Cause, CauseId, Strength
 from rerail.doctor.fixes import arm_stop
 from rerail.doctor.outcome import Outcome, Outcomes, arm, failed, typical
 from rerail.doctor.tasks import Maker, Task, echo
@@ -15,14 +15,17 @@ _UNENDING = ("runaway", "endless")
 
 
 async def run(bench: Bench) -> None:
-    make = bench.trouble
-    if not make or len(failed(bench.basics, _UNENDING)) < len(failed(bench.basics)) / 2:
+    make, unending = bench.trouble, failed(bench.basics, (*_UNENDING, "loop"))
+    if not make or len(unending) < len(failed(bench.basics)) / 2:
         return
-    visible = await bench.screen(bench.way(make, **SPECIALS), 3, 3)
-    if marker := marker_in(visible) or marker_in(bench.basics):
-        await _arm(bench, make, marker, visible if failed(visible) else bench.basics)
-    else:
-        await _without_a_marker(bench)
+    if marker := marker_in(bench.basics):
+        visible = await bench.screen(bench.way(make, **SPECIALS), 2, 2)
+        await _arm(bench, make, marker_in(visible) or marker)
+    elif len(unending) > 0.8 * len(bench.basics) and not failed(bench.ordinary, ["garble"]):
+        if marker := marker_in(await bench.screen(bench.way(make, **SPECIALS), 2, 2)):
+            await _arm(bench, make, marker)
+        else:
+            await _without_a_marker(bench)
 
 
 def marker_in(outcomes: Outcomes) -> str:
@@ -30,13 +33,13 @@ def marker_in(outcomes: Outcomes) -> str:
     after = (outcome.trial.failure.excerpt[1] for outcome in failed(outcomes, ["runaway"]) if outcome.trial.failure)
     markers = Counter(found[0] for text in after if (found := _MARKER.match(text.lstrip())))
     marker = markers.most_common(1)[0][0] if markers else ""
-    return marker if marker[:1] in "<[" else "\n" + marker
+    return "\n" + marker if marker[:1].isalpha() or marker[:1] == "#" else marker
 
 
-async def _arm(bench: Bench, make: Maker, marker: str, screened: Outcomes) -> None:
+async def _arm(bench: Bench, make: Maker, marker: str) -> None:
     stops = [marker] if marker[0] in "<[" else list(dict.fromkeys([marker, "\nuser\n", "\nassistant\n", "\nsystem\n"]))
     both = in_turn(bench.way(make, **SPECIALS), bench.way(make, stop=stops, **SPECIALS))
-    contrast = await bench.confirm(("as served", f"stopping at {marker!r}"), both, screened)
+    contrast = await bench.confirm(("as served", f"stopping at {marker!r}"), both, bench.basics)
     if len(failed(contrast.suspect, _UNENDING)) < 2:
         return
     token, id = await _token(bench, marker, make)
@@ -75,8 +78,8 @@ async def _without_a_marker(bench: Bench) -> None:
         return
     arms, case = (arm("chat", chats), arm("plain document", documents)), typical(chats).exhibit
     evidence = "Replies are sensible but never end, and show no token at which they could be stopped."
-    ids = ["stop-set", "base-model"] if answered > len(chats) / 2 else ["base-model", "stop-set"]
-    bench.found(*(Cause(id, Strength.LIKELY, evidence, "", arms, case) for id in ids))  # type: ignore[arg-type]
+    ids: list[CauseId] = ["stop-set", "base-model"] if answered > len(chats) / 2 else ["base-model", "stop-set"]
+    bench.found(*(Cause(id, Strength.LIKELY, evidence, "", arms, case) for id in ids))
     bench.halted = "No reply ends."
 
 

@@ -18,13 +18,17 @@ async def run(bench: Bench) -> None:
         bench.skip("chat-template", "The server takes no raw prompts.")
         return
     own = [family for family, count in zip(FAMILIES, counts, strict=True) if count and count <= _MARKS + 2]
-    tried = own or FAMILIES
+    own *= len(own) < len(FAMILIES) / 2  # or else the counts are not of tokens
+    if own and await _is_served(bench, make, own[0]):
+        bench.rule_out("chat-template", f"The server's prompts have as many tokens as {own[0].name}, the model's own.")
+        return
+    tried = own * 2 or FAMILIES
     working = [family for family in tried if not failed(await _templated(bench, make, family)(bench.seed()))]
-    for family in (working or own)[:2]:
+    for family in list(dict.fromkeys(working))[:2]:
         names = "the server's template", f"{family.name}, applied here"
         contrast = await bench.confirm(names, in_turn(bench.way(make), _templated(bench, make, family)), bench.basics)
-        if contrast.differs and not _same_prompts(contrast):
-            await _blame(bench, make, family, contrast, specific=len(working) < len(FAMILIES))
+        if contrast.differs:
+            await _blame(bench, make, family, contrast, specific=len(set(working)) < len(FAMILIES))
             return
     bench.rule_out("chat-template", "No other template does better than the server's.")
 
@@ -57,7 +61,9 @@ async def _tokens(bench: Bench, text: str) -> int | None:
     return outcome.trial.usage.prompt or 0 if outcome.trial.status == 200 else None
 
 
-def _same_prompts(contrast: Contrast) -> bool:
-    """As many tokens in both arms, task by task, from a server that really counts them."""
-    chat, raw = ([outcome.trial.usage.prompt for outcome in side] for side in (contrast.suspect, contrast.control))
-    return chat == raw and len(set(chat)) > 1
+async def _is_served(bench: Bench, make: Maker, family: Family) -> bool:
+    """Within a token, for a BOS that both the markup and the tokenizer add."""
+    task = make(bench.seed())._replace(expected="", ends=False, limit=1)
+    (chat,) = await bench.play(bench.dialect.chat(task, {}))
+    ours = await _tokens(bench, family.render(task.messages)) or 0
+    return 0 <= ours - (chat.trial.usage.prompt or 0) <= bool(family.bos)
