@@ -114,7 +114,8 @@ def test_only_what_is_on_is_a_suspect_and_an_unknown_flag_is_one(tmp_path):
 
 async def test_the_launcher_ends_its_own_server_and_no_other(http, tmp_path):
     client = Client(http, base_url(f"http://127.0.0.1:{(port := free_port())}"), {})
-    serving = parse_launch(f"cd {tmp_path}\n{sys.executable} -m http.server {port} --bind 127.0.0.1 &")
+    (tmp_path / "llama-server").write_text("import runpy; runpy.run_module('http.server', run_name='__main__')")
+    serving = parse_launch(f"cd {tmp_path}\n{sys.executable} -S llama-server {port} --bind 127.0.0.1 &")
     with restarts.Launcher(client) as ours:
         assert "status 127" in await ours.start(parse_launch("./llama-server"))
         assert await ours.start(serving) == ""

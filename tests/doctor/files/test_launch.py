@@ -26,7 +26,7 @@ PASTES = {
         cat <<END
         vllm serve other
         END
-        echo "vllm serve starts"; pkill -f "vllm serve"
+        echo "vllm serve starts"; pkill -f "vllm serve"; sudo killall llama-server; curl -m 5 ollama serve
         exec /opt/bin/vllm serve "$MODEL" "${ARGS[@]}" | tee log""",
     "a list above": "VLLM_USE_V1=1\npython -m vllm.entrypoints.openai.api_server --model /m --dtype half -tp 2",
     "docker": "sudo docker run -it --rm --gpus all --env VLLM_USE_V1=1 vllm/vllm-openai --model /m --dtype half -tp 2",
@@ -65,6 +65,11 @@ def test_the_written_command_means_to_a_shell_what_the_pasted_one_did(tmp_path):
 def test_any_words_survive_and_no_text_breaks_the_reader(words, noise):
     assert list(commands(" ".join(map(spelt, ["run", *words])), {})) == [["run", *words]]
     parse_launch(noise).keyless()
+
+
+def test_an_engine_that_we_do_not_know_is_read_too():
+    launch = parse_launch("git commit -m x\npython -m mlx_lm.server --model m --draft-model d")
+    assert (launch.program, launch.flags) == (("python", "-m", "mlx_lm.server"), {"model": "m", "draft_model": "d"})
 
 
 def test_keys_become_variables(tmp_path):

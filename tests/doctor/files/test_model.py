@@ -1,5 +1,8 @@
 import asyncio
 import hashlib
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from random import Random
 
 import pytest
@@ -197,6 +200,18 @@ def test_verify_clears_nothing_that_it_did_not_hash(tmp_path):
     listed.write_text(f"{'0' * 64}  other.bin")
     with pytest.raises(TrialError, match="names none of the files"):
         files.verify(model, str(listed))
+
+
+def test_ctrl_c_ends_the_hashing_and_clears_nothing(tmp_path, monkeypatch):
+    def interrupting(*_):
+        signal.raise_signal(signal.SIGINT)
+        return ThreadPoolExecutor(1)
+
+    monkeypatch.setattr(sys.modules["rerail.doctor.files.verify"], "ThreadPoolExecutor", interrupting)
+    model, listed = folder(tmp_path), tmp_path / "sums.txt"
+    listed.write_text("".join(f"{sum}  {name}\n" for name, sum in sums(model).items()))
+    findings = files.verify(model, str(listed))
+    assert "interrupted" in findings.not_tested[0].reason and not findings.ruled_out
 
 
 async def test_verify_against_a_revision_on_the_hub(tmp_path, stack, monkeypatch):

@@ -22,10 +22,9 @@ _SIGNS = {
     "ollama": (r"ollama(?:\.exe)? serve", "ollama", "OLLAMA_"),
     "colibri": (r"coli (?:serve|web)|openai_server\.py", "colibri", "COLI_"),
 }
-_NO_SERVERS = """echo printf curl wget pip pip3 uv apt apt-get git hf huggingface-cli pkill pgrep kill grep which
-    command mkdir rm ls tail trap nvidia-smi cmake make""".split()  # noqa: SIM905
+# A line such as `killall llama-server` names a server too, so only these may stand before one.
+_RUNNERS = re.compile(r"python[\d.]*|uvx?|numactl|taskset|nice|stdbuf|timeout|srun|torchrun|conda|rerail")
 _WRAPPERS = ("env", "exec", "nohup", "setsid", "time")
-_SERVES = re.compile(r"^(?:\S+ ){0,2}\S*\bserver?\b")
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*(?==|$)")
 _DOCKER_SWITCH = re.compile(r"-[ditP]+|--(?:rm|privileged|init|detach|interactive|tty|read-only|replace)|-.*=.*", re.S)
 _OTHER_SHELLS = (
@@ -53,11 +52,20 @@ def parse_launch(text: str) -> Launch:
         text = pattern.sub(replacement, text)
     *found, variables_alone = _launches(text)
     known = (launch for launch in found if launch.engine)
-    likely = (one for one in found if one.flags.keys() & {"model", "port"} or _SERVES.search(" ".join(one.program)))
+    likely = (launch for launch in found if "port" in launch.flags or _is_unknown_server(launch))
     launch = next(chain(known, likely), variables_alone)
     by_variable = (engine for engine, (*_, start) in _SIGNS.items() if any(n.startswith(start) for n in launch.env))
     mark = re.search(rf"{MARK}([0-9a-f]+-[0-9a-f]+)", text)
     return replace(launch, engine=launch.engine or next(by_variable, ""), mark=mark[1] if mark else "")
+
+
+def _is_unknown_server(launch: Launch) -> bool:
+    names_a_model = any(option[0].startswith("--model") for option in launch.options)
+    return names_a_model or (launch.program[-1:] == ("serve",) and _is_runner(launch.program[0]))
+
+
+def _is_runner(word: str) -> bool:
+    return bool(_RUNNERS.fullmatch(word.rpartition("/")[2]))
 
 
 def _launches(text: str) -> Iterator[Launch]:
@@ -82,7 +90,7 @@ def _launches(text: str) -> Iterator[Launch]:
                 variables.pop(name, None)
         elif words[0] in ("cd", "source", ".") or words[1:2] == ["activate"]:
             before.append(tuple(words))
-        elif words[0] not in _NO_SERVERS or words[:2] == ["uv", "run"]:
+        else:
             listed = [name for name in variables if exports_all and not _is_used(name, text)]
             env = {name: variables[name] for name in [*exported, *listed] if name in variables} | own
             launch = _launch(words, env)
@@ -107,9 +115,12 @@ def _launch(words: list[str], env: dict[str, str]) -> Launch:
     if len(words) == 3 and re.fullmatch(r"-\w*c", words[1]) and words[0].endswith("sh"):
         inner = parse_launch(words[2])
         return replace(inner, env=env | inner.env)
+    line = " ".join(word.replace(" ", "_") for word in words)
+    first = next((at for at, word in enumerate(words) if not re.match(r"sudo$|-|\w+=", word)), 0)
     for engine, (program, *_) in _SIGNS.items():
-        if found := re.search(rf"(?<![\w.-])(?:{program})(?!\S)", " ".join(word.replace(" ", "_") for word in words)):
-            return Launch(engine, *_split(words, found.string[: found.end()].count(" ") + 1), dict(env))
+        found = re.search(rf"(?<![\w.-])(?:{program})(?!\S)", line)
+        if found and (line[: found.start()].count(" ") <= first or _is_runner(words[first])):
+            return Launch(engine, *_split(words, line[: found.end()].count(" ") + 1), dict(env))
     return Launch("", *_split(words, 3 if words[1:2] == ["-m"] and "python" in words[0] else 0), dict(env))
 
 

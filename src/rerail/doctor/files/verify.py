@@ -5,16 +5,18 @@ import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from signal import SIGINT
 from threading import Event, Lock
 
 from rerail.doctor.files.huggingface import siblings
+from rerail.doctor.files.signals import on_signals
 from rerail.doctor.files.text import read_text
 from rerail.doctor.findings import Cause, Findings, Note, Strength
 from rerail.report.words import counted
 from rerail.trials.errors import TrialError
 from rerail.trials.progress import progress
 
-_MEGABYTE, _READERS = 2**20, 4
+_MEGABYTE, _READERS, _MOST_NAMED = 2**20, 4, 20
 _HASH = r"(?<!\w)(?:sha256:)?(?P<hash>[0-9a-f]{64})(?!\w)"
 _LISTED = (  # as sha256sum and git lfs write it, as BSD does, and as a table has it
     re.compile(rf"""^\W*{_HASH}"?[\s,;]+(?:[*-] ?)?"?(?P<name>[^"\t,;]+)""", re.I),
@@ -37,25 +39,25 @@ def verify(model: Path, against: str) -> Findings:
     wanted = {shard for path in expected for shard in siblings(path) if _sum_of(shard.relative_to(folder), sums)}
     missing = sorted(wanted - expected.keys())
     if differing or missing:
-        names = [*(f"{path.name} differs" for path in differing), *(f"{path.name} is missing" for path in missing)]
-        evidence = f"Against {against}, {', '.join(names[:8])}" + (
-            f", and {len(names) - 8} more." if names[8:] else "."
-        )
-        is_edit = not missing and all(
-            path.stat().st_size < _MEGABYTE and path.suffix not in _WEIGHTS for path in differing
-        )
-        fix = "Download these files again" + (", unless you changed them on purpose." if is_edit else ".")
-        findings.causes.append(Cause("corrupt-files", Strength.LIKELY if is_edit else Strength.SHOWN, evidence, fix))
+        findings.causes.append(_damage(against, differing, missing))
     unchecked = [path for path in ours if path not in hashes and (path in expected or path.suffix in _WEIGHTS)]
     if unchecked:
         why = "the check was interrupted" if len(hashes) < len(expected) else f"{against} has no checksum for them"
         left = f"{counted(len(unchecked), 'file')}, such as {unchecked[0].name}, went unchecked: {why}."
         findings.not_tested.append(Note("corrupt-files", left))
     elif not findings.causes:
-        findings.ruled_out.append(
-            Note("corrupt-files", f"The checksums of {counted(len(hashes), 'file')} match {against}.")
-        )
+        matching = counted(len(hashes), "file")
+        findings.ruled_out.append(Note("corrupt-files", f"The checksums of {matching} match {against}."))
     return findings
+
+
+def _damage(against: str, differing: list[Path], missing: list[Path]) -> Cause:
+    faults = [*(f"{path.name} differs" for path in differing), *(f"{path.name} is missing" for path in missing)]
+    named = [*faults[:_MOST_NAMED], f"and {len(faults) - _MOST_NAMED} more"] if faults[_MOST_NAMED:] else faults
+    evidence = f"Against {against}, {', '.join(named)}."
+    if missing or any(path.suffix in _WEIGHTS or path.stat().st_size > _MEGABYTE for path in differing):
+        return Cause("corrupt-files", Strength.SHOWN, evidence, "Download these files again.")
+    return Cause("corrupt-files", Strength.LIKELY, evidence, "Download these again, unless you edited them yourself.")
 
 
 def _is_repository(against: str) -> bool:
@@ -64,9 +66,7 @@ def _is_repository(against: str) -> bool:
 
 
 def _listed(path: Path) -> dict[str, str]:
-    lines = (
-        next(filter(None, (form.search(line[:1000]) for form in _LISTED)), None) for line in read_text(path).split("\n")
-    )
+    lines = (form.search(line[:1000]) for line in read_text(path).split("\n") for form in _LISTED)
     sums = {line["name"].strip().replace("\\", "/"): line["hash"].lower() for line in lines if line}
     if not sums:
         raise TrialError(f"{path} has no SHA-256 checksums. Each line needs a hash and a name, as sha256sum writes.")
@@ -82,9 +82,7 @@ def _on_hub(named: str) -> dict[str, str]:
         files = [entry for entry in listed if isinstance(entry, RepoFile)]
     except Exception as error:  # the hub's own errors, and those of its HTTP client
         reason = str(error).strip().partition("\n")[0]
-        raise TrialError(
-            f"{named} is no file here, and the hub did not list it ({reason}). Check the name, and HF_TOKEN."
-        ) from None
+        raise TrialError(f"{named} is no file, and the hub did not list it: {reason}") from None
     return {file.path: file.lfs.sha256 if file.lfs else file.blob_id for file in files}
 
 
@@ -113,13 +111,15 @@ def _hashes(expected: dict[Path, str]) -> dict[Path, str]:
         hashes[path] = digest.hexdigest()
 
     total = sum(path.stat().st_size // _MEGABYTE for path in expected)
-    with progress("Megabytes hashed", total) as advance, ThreadPoolExecutor(_READERS) as pool:
+    with (
+        progress("Megabytes hashed", total) as advance,
+        on_signals(stop.set, SIGINT),
+        ThreadPoolExecutor(_READERS) as pool,
+    ):
         try:
             list(pool.map(lambda path: add(path, advance), expected))
         except OSError as error:
             raise TrialError(f"Cannot read {error.filename or 'the model'}: {error.strerror}.") from None
-        except KeyboardInterrupt:
-            pass
         finally:
             stop.set()
     return dict(sorted(hashes.items()))

@@ -12,8 +12,8 @@ from rerail.doctor.findings import Arm, Case, Findings, Note, Strength
 from rerail.doctor.restarts.launcher import Launcher
 from rerail.doctor.restarts.memory import Memory, Result
 from rerail.doctor.restarts.probe import first_rate, later_rate
-from rerail.doctor.restarts.suspects import OFTEN, suspects_in, without
-from rerail.doctor.restarts.verdict import is_cure, names, verdict
+from rerail.doctor.restarts.suspects import OFTEN, names, suspects_in, without
+from rerail.doctor.restarts.verdict import is_cure, verdict
 from rerail.report.words import printable
 from rerail.trials.errors import TrialError
 from rerail.trials.server import Server
@@ -31,9 +31,7 @@ def advise(setup: Setup, findings: Findings) -> None:
         script = without(setup.launch, usual).keyless().script
         findings.next_steps.append(Note(f"Restart without {names(usual)}, and see whether it still fails", script))
     if parts := [f"{part.name}: {part.remedy(setup.launch)}" for part in suspects if part.within]:
-        findings.next_steps.append(
-            Note("If a 16-bit cache cures it, try the first launch again for each", "\n".join(parts))
-        )
+        findings.next_steps.append(Note("If a 16-bit cache cures it, go back and try each of these", "\n".join(parts)))
 
 
 async def narrow(
@@ -74,24 +72,18 @@ async def narrow(
 
 
 async def _measure(memory: Memory, bits: int, server: Server, case: Case) -> None:
-    first = memory.results[0]
-    later = await later_rate(server, case, Arm("", first.failures, first.trials))
+    later = await later_rate(server, case, memory.arm(0))
     memory.add(Result(bits, later.failures, later.trials, "" if later.trials else "It answered no request."))
 
 
 def _conclude(memory: Memory, case: Case, findings: Findings) -> None:
     found, bits = verdict(memory, case)
     if found.causes:  # the other suspects for this failure were only guesses
-        settled = (
-            cause for cause in findings.causes if cause.strength == Strength.SHOWN or cause.case not in (case, None)
-        )
-        findings.causes, found.causes = [*found.causes, *settled], []
+        kept = (one for one in findings.causes if one.strength == Strength.SHOWN or one.case not in (case, None))
+        findings.causes, found.causes = [*found.causes, *kept], []
     findings.add(found)
-    runs = (
-        f"without {names(memory.members(r.off))}" if r.off else "as first launched" for r in memory.results.values()
-    )
-    counts = (f"{result.failures} of {result.trials} failed" for result in memory.results.values())
-    findings.setup["Restarts"] = "\n".join(f"{count} {run}" for count, run in zip(counts, runs, strict=True))
+    arms = map(memory.arm, memory.results)
+    findings.setup["Restarts"] = "\n".join(f"{arm.failures} of {arm.trials} failed, {arm.name}" for arm in arms)
     if bits is not None:
         script, path = memory.launch(bits).keyless().script, shlex.quote(str(memory.write_script(bits)))
         step = f"Restart without {names(memory.members(bits))}, then run the doctor again with --launch {path}"

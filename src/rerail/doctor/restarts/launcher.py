@@ -8,11 +8,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Self
 
 from rerail.doctor.files.launch import Launch
+from rerail.doctor.files.signals import on_signals
 from rerail.engines.client import Client
 from rerail.report.masking import masked
 from rerail.trials.errors import TrialError
@@ -26,32 +27,23 @@ class Launcher:
     """One server at a time, in a process group of its own."""
 
     def __init__(self, client: Client) -> None:
-        self._client = client
+        self._client, self._exits = client, ExitStack()
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
         """The server must not outlive us, so being told to end counts as Ctrl-C."""
         if os.name != "posix":
             raise TrialError("--restart needs Linux or macOS. Without it, the doctor prints each restart for you.")
-        self._handlers = {
-            number: signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
-            for number in (signal.SIGTERM, signal.SIGHUP)
-            if signal.getsignal(number) == signal.SIG_DFL
-        }
+        self._exits.enter_context(on_signals(lambda: signal.raise_signal(signal.SIGINT), signal.SIGTERM, signal.SIGHUP))
+        self._exits.callback(self.stop)
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.stop()
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
+        self._exits.close()
 
     async def start(self, launch: Launch) -> str:
         """Gives nothing once the server is ready, or else why it is not."""
-        if not (launch.program or launch.container):
-            raise TrialError("--restart needs the command that starts the server, and --launch has only variables.")
-        port = launch.flags.get("port", "")
-        if port.isdigit() and not launch.container and int(port) != self._client.url.port:
-            raise TrialError(f"The launch serves on port {port}, and the URL is {self._client.url}. Make them agree.")
+        self._check(launch)
         self.stop()
         if (await self._client.ask("/v1/models")).status:
             raise TrialError(f"A server already runs at {self._client.url}. Stop it, since we end only our own.")
@@ -73,6 +65,16 @@ class Launcher:
             output.seek(max(0, output.seek(0, os.SEEK_END) - 10 * _LAST_WORDS))
             said = masked(" ".join(output.read().decode(errors="replace").split()))[-_LAST_WORDS:]
         return f"It ended with status {process.returncode}" + (f", and said: {said}" if said else ".")
+
+    def _check(self, launch: Launch) -> None:
+        """Refuses now what would never answer."""
+        port = launch.flags.get("port", "")
+        if not (launch.program or launch.container):
+            raise TrialError("--restart needs the command that starts the server, and --launch has only variables.")
+        if launch.container and not any(word.startswith(("-p", "--publish", "--net")) for word in launch.container):
+            raise TrialError("--restart needs a whole docker run command, with a published port.")
+        if port.isdigit() and not launch.container and int(port) != self._client.url.port:
+            raise TrialError(f"The launch serves on port {port}, and the URL is {self._client.url}. Make them agree.")
 
     async def _is_ready(self) -> bool:
         return all([(await self._client.ask(path)).status not in (0, 502, 503) for path in ("/v1/models", "/health")])

@@ -13,8 +13,8 @@ from platformdirs import user_state_path
 from rerail.doctor.files.launch import Launch
 from rerail.doctor.files.launch_file import parse_launch
 from rerail.doctor.files.setup import Setup
-from rerail.doctor.findings import Case
-from rerail.doctor.restarts.suspects import Suspect, named, suspects_in, without
+from rerail.doctor.findings import Arm, Case
+from rerail.doctor.restarts.suspects import Suspect, named, names, suspects_in, without
 from rerail.trials.errors import TrialError
 from rerail.trials.journal import Journal
 
@@ -68,6 +68,10 @@ class Memory:
     @property
     def results(self) -> dict[int, Result]:
         return {result.off: result for result in self._journal.rows}
+
+    def arm(self, bits: int) -> Arm:
+        name = f"restarted without {names(self.members(bits))}" if bits else "as first launched"
+        return Arm(name, self.results[bits].failures, self.results[bits].trials)
 
     def add(self, result: Result) -> None:
         self._journal.add(result)

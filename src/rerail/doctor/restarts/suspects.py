@@ -146,6 +146,11 @@ def named(name: str) -> Suspect:
     return next((suspect for suspect in SUSPECTS if suspect.name == name), unknown)
 
 
+def names(suspects: list[Suspect]) -> str:
+    *others, last = [suspect.name for suspect in suspects]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def without(launch: Launch, suspects: Iterable[Suspect]) -> Launch:
     for suspect in suspects:
         launch = suspect.removed_from(launch)

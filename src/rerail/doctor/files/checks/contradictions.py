@@ -13,7 +13,8 @@ _ENGINE_START = re.compile(r"(?:SGLANG|VLLM|OLLAMA|LLAMA_ARG|COLI|GGML)_")
 # Engines size these to the machine, or use the same word for other things.
 _FREE = re.compile(
     r"mem|thread|port|host|seed|batch|_bs$|chunked_prefill_size|max_(?:running|total|num)|page_size|block_size|layers"
-    r"|timeout|level|debug|name|path|dir|^(?:model|device|quantization|tokenizer|keep_alive|fit|n|t|temperature)$"
+    r"|key|token$|secret|timeout|level|debug|name|path|dir"
+    r"|^(?:model|device|quantization|tokenizer|keep_alive|fit|n|t|temperature)$"
 )
 _BOOLEANS = dict.fromkeys(("1", "true", "on", "yes", "enabled"), "1")
 _BOOLEANS |= dict.fromkeys(("0", "false", "off", "no", "none", "disabled"), "0")
