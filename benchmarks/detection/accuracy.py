@@ -3,27 +3,35 @@
     python -m benchmarks.detection.accuracy DATA WORK [--tuning] [--no-peers] [--sensitivity S] [--show]
 
 Nobody is told that a text was cut off by a token limit, except where a row says so.
+What the peers say is kept in WORK, so they run once.
 """
 
 import argparse
 import json
+import shelve
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from random import Random
 from statistics import median, quantiles
 
-from benchmarks.detection.contenders import PEERS, Alarm, Contender, deltas, rerail, settings
+from benchmarks.detection.contenders import PEERS, Alarm, Contender, ask_once, deltas, rerail, settings
 from rerail import Detector
 from training import oddities, salad, sources
 
 BAD_ENOUGH = 200
 PEER_CHARACTERS = 600_000  # the slower peer takes half a minute for this many, so larger sets are sampled
-REAL_FAILURES = json.loads(Path(__file__).with_name("labels.json").read_text())["failures"]
+LABELS = json.loads(Path(__file__).with_name("labels.json").read_text())
+
+
+def drawn(data: Path, held_out: bool) -> list[dict]:
+    """The labelled sample of the unread replies."""
+    rows, labels = sources.corpus(data, "unread", held_out=held_out), LABELS["unread"]
+    return [{**row, "kind": label[0], "onset": label[1]} for row in rows if (label := labels.get(row["id"]))]
 
 
 def failures(data: Path, work: Path, held_out: bool) -> Iterator[tuple[str, list[dict]]]:
-    labelled = {"corpus": sources.corpus(data, "failures", held_out=held_out)}
+    labelled = {"drawn": drawn(data, held_out), "corpus": sources.corpus(data, "failures", held_out=held_out)}
     labelled |= {name: sources.cases(data, name, held_out=held_out) for name in ("shapes", "engine")}
     for kind in ("loop", "garble", "runaway", "leak"):
         for source, rows in labelled.items():
@@ -46,7 +54,8 @@ def failures(data: Path, work: Path, held_out: bool) -> Iterator[tuple[str, list
 
 def healthy(data: Path, work: Path, held_out: bool) -> Iterator[tuple[str, list[dict]]]:
     ordinary = sources.corpus(data, "ordinary", held_out=held_out)
-    yield "ordinary replies", [row for row in ordinary if row["id"] not in REAL_FAILURES]
+    yield "ordinary replies", [row for row in ordinary if row["id"] not in LABELS["ordinary"]]
+    yield "look-alikes, drawn", [row for row in drawn(data, held_out) if row["kind"] == "healthy"]
     lookalikes = sources.corpus(data, "lookalikes", held_out=held_out)
     for name in ("shapes", "engine"):
         lookalikes += [row for row in sources.cases(data, name, held_out=held_out) if row["kind"] == "healthy"]
@@ -146,9 +155,11 @@ def main() -> None:
     parser.add_argument("--show", action="store_true", help="print each miss and false alarm")
     args = parser.parse_args()
     held_out = not args.tuning
-    contenders = {"rerail": partial(rerail, sensitivity=args.sensitivity), **({} if args.no_peers else PEERS)}
-    report_failures(failures(args.data, args.work, held_out), contenders, args.show)
-    report_healthy(healthy(args.data, args.work, held_out), contenders, args.show)
+    with shelve.open(str(args.work / "peers")) as answers:
+        peers = {} if args.no_peers else {name: partial(ask_once, answers, name) for name in PEERS}
+        contenders = {"rerail": partial(rerail, sensitivity=args.sensitivity), **peers}
+        report_failures(failures(args.data, args.work, held_out), contenders, args.show)
+        report_healthy(healthy(args.data, args.work, held_out), contenders, args.show)
     report_holds(sources.corpus(args.data, "ordinary", held_out=held_out), args.sensitivity)
 
 

@@ -1,6 +1,8 @@
 """rerail and its peers behind one interface, all with their default settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
+from hashlib import sha256
+from importlib.metadata import version
 from typing import NamedTuple
 
 from degen_guard import DegenGuard
@@ -57,3 +59,10 @@ def simurg(row: dict, stream: list[str]) -> Alarm | None:
 
 
 PEERS: dict[str, Contender] = {"llm-degen-guard": degen_guard, "simurg": simurg}
+
+
+def ask_once(answers: MutableMapping[str, Alarm | None], peer: str, row: dict, stream: list[str]) -> Alarm | None:
+    key = f"{peer} {version(peer)} {sha256(ascii(row['text']).encode()).hexdigest()}"
+    if key not in answers:
+        answers[key] = PEERS[peer](row, stream)
+    return answers[key]
