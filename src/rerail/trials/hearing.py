@@ -6,7 +6,7 @@ from rerail.guard.holdback import Delivery
 from rerail.report.masking import masked
 from rerail.trials.trial import Trial
 from rerail.wire.ask import Ask
-from rerail.wire.events import Call, End, Frame, Text
+from rerail.wire.events import Call, Done, End, Frame, Text
 from rerail.wire.framing import objects
 
 _LONGEST_ERROR = 300
@@ -39,6 +39,8 @@ class Hearing:
                 trial.calls.append((event.name, ""))
             elif isinstance(event, End):
                 trial.ending = event.reason
+            elif isinstance(event, Done) and not self._attempt.error:  # some servers give no reason
+                trial.ending = trial.ending or "stop"
 
     def notice(self, raw: bytes) -> None:
         """Keeps a guard's note, from an event or from the body of an error."""

@@ -31,7 +31,11 @@ async def run(bench: Bench) -> None:
     elif set(hits) == {0}:
         bench.rule_out("prefix-cache", "The server reports no cache hits, even for the same request twice.")
     else:
-        proof = f"with up to {max(filter(None, hits)):,} tokens cached" if any(hits) else "whose hits the server does not report"
+        proof = (
+            f"with up to {max(filter(None, hits)):,} tokens cached"
+            if any(hits)
+            else "whose hits the server does not report"
+        )
         bench.rule_out("prefix-cache", f"Of warm replies, {proof}, {tally(screened)}.")
 
 

@@ -21,7 +21,9 @@ _EVIDENCE = "Words that go wrong while decoding come out right when the text bef
 
 
 async def run(bench: Bench) -> None:
-    slips = [outcome for outcome in failed(bench.ordinary) if outcome.symptom not in bench.excused and _slip_in(outcome)]
+    slips = [
+        outcome for outcome in failed(bench.ordinary) if outcome.symptom not in bench.excused and _slip_in(outcome)
+    ]
     acceptance = await draft_acceptance(bench)
     if acceptance is not None and len(slips) < 2 and bench.knows_answers:
         slips += failed(await bench.screen(bench.way(echo), 4, 20))
@@ -29,7 +31,9 @@ async def run(bench: Bench) -> None:
         if acceptance is not None:
             bench.rule_out("speculation", f"Lines were copied well, with {percent(acceptance)} of drafts accepted.")
         return
-    contrast = await bench.confirm(NAMES, slips_of(bench, bench.way(echo)), [o for o in bench.ordinary if o.case.expected])
+    contrast = await bench.confirm(
+        NAMES, slips_of(bench, bench.way(echo)), [o for o in bench.ordinary if o.case.expected]
+    )
     if contrast.differs:
         bench.found(*blame(bench, contrast, short=True))
         bench.halted = "Decoding spoils even short replies."

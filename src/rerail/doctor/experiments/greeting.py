@@ -22,7 +22,9 @@ async def run(bench: Bench) -> None:
         bench.knows_answers = False
         bench.skip("known answers", "The model does not copy a line when asked, so only the detectors judge it.")
         for outcomes in (echoes, bench.ordinary):
-            outcomes[:] = [outcome._replace(symptom="") if outcome.symptom == "wrong" else outcome for outcome in outcomes]
+            outcomes[:] = [
+                outcome._replace(symptom="") if outcome.symptom == "wrong" else outcome for outcome in outcomes
+            ]
     maker, outcomes = max((greeting, greetings), (echo, echoes), key=lambda tried: share(arm("", tried[1])))
     if share(arm("", outcomes)) >= _TROUBLE and len(failed(greetings + echoes)) >= 2:
         bench.trouble, bench.basics = maker, outcomes

@@ -1,0 +1,56 @@
+"""Runs the doctor, as a user would, on servers whose faults it is not told of. docs/doctor.md has the figures.
+
+    python -m benchmarks.doctor.score RESULTS.jsonl [--budget SECONDS] [--only PATTERN]
+
+A setup that RESULTS has is not run again, so the whole can be done in parts.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.doctor.setups import SETUPS
+from rerail.trials.journal import Journal
+
+
+def examine(url, budget, *options):
+    command = [sys.executable, "-m", "rerail", "doctor", url, "--budget", str(budget), "--format", "json", *options]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
+
+
+def show(rows):
+    print("| Setup | Truth | Verdict | First cause | Traffic |\n|---|---|---|---|---|")
+    for row in rows:
+        report = row["report"]
+        row["first"] = next((cause["id"] for cause in report["causes"]), "")
+        cells = row["setup"], row["truth"] or "healthy", report["verdict"], row["first"], report["setup"]["Traffic"]
+        print(f"| {' | '.join(cells)} |")
+    faulty = [row["first"] == row["truth"] for row in rows if row["truth"]]
+    healthy = [row["report"]["verdict"] for row in rows if not row["truth"]]
+    print(f"\nThe true cause ranks first in {sum(faulty)} of {len(faulty)} runs.")
+    print(
+        f"Of {len(healthy)} healthy setups, {healthy.count('clean')} are clean, {healthy.count('problem')} a problem."
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("--budget", type=float, default=300)
+    parser.add_argument("--only", default="", help="run only the setups whose name this pattern finds")
+    options = parser.parse_args()
+    journal = Journal(options.results, "doctor_benchmark", 1, dict)
+    journal.resume({})
+    for name, (truth, start) in SETUPS.items():
+        if re.search(options.only, name) and all(row["setup"] != name for row in journal.rows):
+            with start() as url:
+                report = examine(url, options.budget)
+            journal.add({"setup": name, "truth": truth, "budget": options.budget, "report": report})
+    show(journal.rows)
+
+
+if __name__ == "__main__":
+    main()
