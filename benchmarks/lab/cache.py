@@ -1,0 +1,100 @@
+"""OscarCache beside transformers' plain cache and its 2-bit QuantizedCache: divergence, bytes and speed at 4K tokens.
+
+    pip install optimum-quanto hqq
+    python -m benchmarks.lab.cache CORPUS_FOLDER WORK_FOLDER
+
+The model decodes in bfloat16. Each cache is filled with the same keys and values of a real conversation, and is then
+fed that conversation's next tokens one at a time. The caches take turns at each token, and time is the CPU's.
+QuantizedCache keeps exact only what came after its last flush, so it is filled in two pieces: it ends with as many
+exact tokens as OscarCache, and never pays for a flush.
+"""
+
+import argparse
+import copy
+import statistics
+import time
+from collections import defaultdict
+from itertools import islice
+from pathlib import Path
+
+import torch
+from transformers import DynamicCache, QuantizedCache
+
+from benchmarks.lab.texts import conversations, exchanges, fitted
+from rerail.cli.lab.options import DEFAULT_MODEL
+from rerail.lab import OscarCache
+from rerail.lab.model import load
+from rerail.lab.sweep.figures import ratio
+from rerail.lab.sweep.measure import divergence
+
+LENGTH, EXACT = 4096, 64 + 256
+
+
+def contenders(config, rotations):
+    def peer(backend, axis_key, axis_value):
+        return QuantizedCache(backend, config, 2, axis_key, axis_value, q_group_size=64, residual_length=EXACT + 1)
+
+    return {
+        "Plain, 16 bits": DynamicCache(),
+        "OscarCache, fitted": OscarCache(config, rotation=rotations),
+        "OscarCache, Hadamard": OscarCache(config),
+        "QuantizedCache, quanto": peer("quanto", 0, 0),
+        "QuantizedCache, quanto, keys by channel": peer("quanto", -1, 0),
+        "QuantizedCache, HQQ": peer("hqq", 0, 0),
+        "QuantizedCache, HQQ, by token": peer("hqq", 1, 1),
+    }
+
+
+def storages(value):
+    """The address and size of each tensor's memory, found in the same way for every cache. Rotations count too."""
+    if type(value) is torch.Tensor:
+        return {value.untyped_storage().data_ptr(): value.untyped_storage().nbytes()}
+    if isinstance(value, type):
+        return {}
+    inner = value if isinstance(value, list | tuple) else value.values() if isinstance(value, dict) else None
+    parts = getattr(value, "__dict__", {}).values() if inner is None else inner
+    return {address: size for part in parts for address, size in storages(part).items()}
+
+
+def fill(caches, network, tokens):
+    """The prompt is read once, in float32, which a CPU does many times faster."""
+    read = network.model(tokens, use_cache=True).past_key_values
+    for index, layer in enumerate(read.layers):
+        for piece in (slice(LENGTH - EXACT), slice(LENGTH - EXACT, None)):
+            for cache in caches.values():
+                cache.update(layer.keys[:, :, piece].bfloat16(), layer.values[:, :, piece].bfloat16(), index)
+
+
+@torch.no_grad()
+def main(corpus, work, texts, steps):
+    model = load(DEFAULT_MODEL)
+    rotations, network = fitted(model, corpus, work), copy.deepcopy(model.network).bfloat16()
+    divergences, seconds = defaultdict(list), defaultdict(list)
+    for text in islice(conversations(model, exchanges(corpus, "chat", held_out=True), LENGTH), texts):
+        tokens, caches = torch.tensor([text]), contenders(network.config, rotations)
+        fill(caches, model.network, tokens[:, :-steps])
+        for token in tokens[:, -steps:].split(1, dim=1):
+            logits = {}
+            for name, cache in caches.items():
+                start = time.process_time()
+                logits[name] = network(token, cache=cache).logits
+                seconds[name].append(time.process_time() - start)
+                divergences[name].append(float(divergence(logits["Plain, 16 bits"], logits[name])))
+
+    print("| Cache | KL (95% interval) | KL by text | MB | Of plain | Tokens a second |\n|---|--:|--:|--:|--:|--:|")
+    held = {name: sum(storages(cache).values()) for name, cache in caches.items()}
+    for name, each in divergences.items():
+        mean, low, high = ratio(each, [1] * len(each))
+        by_text = ", ".join(f"{statistics.fmean(each[at : at + steps]):.2f}" for at in range(0, len(each), steps))
+        size = f"{held[name] / 1e6:.3f} | {held[name] / held['Plain, 16 bits']:.1%}"
+        speed = 1 / statistics.median(seconds[name])
+        print(f"| {name} | {mean:.3f} ({low:.3f}–{high:.3f}) | {by_text} | {size} | {speed:.1f} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--texts", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=32)
+    main(**vars(parser.parse_args()))

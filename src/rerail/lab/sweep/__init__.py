@@ -1,0 +1,1 @@
+"""A grid of faults over prompts and context lengths, each cell beside the model without a fault."""

@@ -1,0 +1,103 @@
+"""A sweep's tables, chart and JSON."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from rerail.lab.faults import describe
+from rerail.lab.faults.speculation import Speculation
+from rerail.lab.sweep.figures import Estimate, Figures
+from rerail.lab.sweep.plan import Plan
+from rerail.lab.sweep.run import Result
+from rerail.report import Block, Heading, RateChart, Report, Sentence, Table, counted, percent
+from rerail.scan import accounts
+from rerail.scan.source import Source
+from rerail.wire.events import Json
+
+
+def report_of(plan: Plan, results: Sequence[Result], sources: Sequence[Source]) -> Report:
+    bases = {result.length: result for result in reversed(results) if result.cell.faults}
+    figures = [Figures(result, bases[result.length], plan.model) for result in results]
+    data = {
+        "model": plan.model.name,
+        "prompts": len(plan.requests),
+        "samples": plan.samples,
+        "max_tokens": plan.max_tokens,
+        "temperature": plan.temperature,
+        "cells": [_as_json(each) for each in figures],
+        "sources": [accounts.as_json(source) for source in sources],
+    }
+    return Report("Sweep", [*_blocks(plan, figures), *accounts.omissions(sources)], data)
+
+
+def _blocks(plan: Plan, figures: Sequence[Figures]) -> Iterator[Block]:
+    yield Sentence(
+        f"{plan.model.name}: {counted(plan.samples, 'reply', 'replies')} a cell to "
+        f"{counted(len(plan.requests), 'prompt')}, of at most {counted(plan.max_tokens, 'token')}, "
+        f"at temperature {plan.temperature:g}."
+    )
+    if shared := _shared_opening([each.cell.label for each in figures if each.cell.faults]):
+        yield Sentence(f"Every fault is {shared}…")
+    rows = {
+        each.cell.label.removeprefix(shared) + (f" at {each.length:,}" if each.length else ""): each for each in figures
+    }
+    yield Heading("Agreement with the faultless model")
+    yield Table(
+        ["Cell", "KV bits", "Weight bits", "Top-1", "KL", "KL to first"],
+        [[label, *_agreement(each)] for label, each in rows.items()],
+    )
+    yield Sentence(
+        "KL is in nats a token, while decoding the faultless model's replies. In brackets are 95% intervals. "
+        "The last column divides by the first fault's KL, reply by reply: an interval round 1 shows no difference.",
+        "note",
+    )
+    yield Heading("Failures")
+    yield RateChart("Cell", {label: each.rate for label, each in rows.items()})
+    if drafting := {label: each for label, each in rows.items() if each.cell.find(Speculation)}:
+        yield Heading("Draft tokens accepted")
+        yield Table(
+            ["Cell", "Outside loops", "Inside loops"],
+            [[label, _share(*each.drafts_outside), _share(*each.drafts_inside)] for label, each in drafting.items()],
+        )
+
+
+def _shared_opening(labels: Sequence[str]) -> str:
+    """The name and settings with which all begin, so that the rows can show what differs."""
+    ends = [mark.end() for mark in re.finditer(r"[:,]", labels[0])] if len(set(labels)) > 1 else []
+    return max((labels[0][:end] for end in ends if all(x.startswith(labels[0][:end]) for x in labels)), default="")
+
+
+def _agreement(figures: Figures) -> list[str | None]:
+    bits = [f"{round(bits, 2):g}" for bits in (figures.kv_bits, figures.weight_bits)]
+    if not figures.cell.faults:
+        return [*bits, None, None, None]
+    return [*bits, percent(figures.top1), _shown(figures.divergence, 3) or "not finite", _shown(figures.relative, 2)]
+
+
+def _shown(estimate: Estimate | None, digits: int) -> str | None:
+    if estimate is None:
+        return None
+    value, low, high = (f"{number:.{digits}f}" for number in estimate)
+    return value if low == high else f"{value} ({low}–{high})"
+
+
+def _share(accepted: int, drafted: int) -> str | None:
+    return f"{percent(accepted / drafted)} of {drafted:,}" if drafted else None
+
+
+def _as_json(figures: Figures) -> Json:
+    drafts = {"outside_loops": figures.drafts_outside, "inside_loops": figures.drafts_inside}
+    return {
+        "cell": figures.cell.label,
+        "faults": [describe(fault) for fault in figures.cell.faults],
+        "length": figures.length or None,
+        **figures.rate.as_json(),
+        "kinds": dict(figures.kinds),
+        "cut": figures.cut,
+        "scored_tokens": figures.scored,
+        "top1": figures.top1,
+        "kl": figures.divergence._asdict() if figures.divergence else None,
+        "kl_to_first": figures.relative._asdict() if figures.relative else None,
+        "kv_bits": figures.kv_bits,
+        "weight_bits": figures.weight_bits,
+        "drafts": {where: {"accepted": pair[0], "drafted": pair[1]} for where, pair in drafts.items()},
+    }

@@ -1,0 +1,79 @@
+"""Every batch through every cell, with each result on disk as soon as it is known."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from platformdirs import user_cache_path
+
+from rerail.lab.errors import LabError
+from rerail.lab.faults.kv_quantization import KvQuantization
+from rerail.lab.kv.quantizer import KvQuantizer
+from rerail.lab.sweep.grid import Cell
+from rerail.lab.sweep.measure import Batch, Sample
+from rerail.lab.sweep.plan import Plan
+from rerail.trials.journal import Journal
+from rerail.trials.progress import progress
+
+_VERSION = 1
+_BATCH = 16
+
+
+class Result(NamedTuple):
+    cell: Cell
+    length: int
+    samples: list[Sample]
+
+
+class _Row(msgspec.Struct):
+    cell: str
+    length: int
+    first: int  # sample
+    samples: list[Sample]
+
+
+def sweep(plan: Plan, cells: Sequence[Cell], path: Path | None) -> list[Result]:
+    """With no `path`, the journal is in the user's cache folder, and only until the sweep is whole."""
+    for kv in filter(None, (cell.find(KvQuantization) for cell in cells)):
+        KvQuantizer(kv, plan.model.network.config)  # refuses a bad rotation now, and not after an hour
+    keys = {cell: cell.key() for cell in cells}
+    header = {
+        "model": plan.model.name,
+        "prompts": _digest(plan.requests),
+        "--samples": plan.samples,
+        "--max-tokens": plan.max_tokens,
+        "--temperature": plan.temperature,
+    }
+    journal = Journal(path or _scratch(_digest([header, plan.lengths, *keys.values()])), "sweep", _VERSION, _Row)
+    journal.resume(header)
+    done = {(row.cell, row.length, row.first): row.samples for row in journal.rows}
+    firsts = range(0, plan.samples, _BATCH)
+    wanted = [(key, length, first) for key in keys.values() for length in plan.lengths for first in firsts]
+    with progress("Batches", len(wanted), sum(each in done for each in wanted)) as advance:
+        for length, first in ((length, first) for length in plan.lengths for first in firsts):
+            batch = Batch(plan, length, range(first, min(first + _BATCH, plan.samples)))
+            for cell, key in keys.items():
+                if (key, length, first) not in done:
+                    done[key, length, first] = samples = batch.measure(cell)
+                    journal.add(_Row(key, length, first, samples))
+                    advance(1)
+    if path is None:
+        journal.path.unlink(missing_ok=True)
+    return [
+        Result(cell, length, [sample for first in firsts for sample in done[key, length, first]])
+        for length in plan.lengths
+        for cell, key in keys.items()
+    ]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:16]
+
+
+def _scratch(name: str) -> Path:
+    try:
+        return user_cache_path("rerail", ensure_exists=True) / f"sweep-{name}.jsonl"
+    except OSError as error:
+        raise LabError(f"Cannot write to {error.filename}: {error.strerror}. Name a file with --journal.") from None
