@@ -110,6 +110,12 @@ async def test_a_saved_run_is_an_arm_and_sets_the_workload(serving, compare, hom
     assert (await compare(server.url, *options, "--fresh", samples=6)).data["arms"][0]["failures"] == 0
 
 
+async def test_a_bare_server_will_do(serving, compare):
+    server = await serving(b'data: {"choices": [{"delta": {"content": "Hello."}}]}\n\ndata: [DONE]\n\n')
+    server.pages.clear()
+    assert counts((await compare(server.url, samples=2)).data["arms"][0]) == (2, 0, 0)
+
+
 async def test_failing_replies_are_cut(serving, compare):
     server = await serving(reply(LOOPS.content, hangs=True))
     assert counts((await compare(server.url, samples=1)).data["arms"][0]) == (1, 1, 0)

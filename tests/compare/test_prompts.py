@@ -53,7 +53,7 @@ def test_prompts_come_with_their_answers(read, name, content, fields):
     ("name", "content"),
     [
         ("p.txt", "\ufeffSum,2+2\r\n\r\n Capital,Peru"),
-        ("p.txt.gz", gzip.compress(b"Sum,2+2\nCapital,Peru\n")),
+        ("p.txt.gz", gzip.compress(b"Sum,2+2\nCapital,Peru\n", mtime=0)),
         ("p.csv", 'prompt\n"Sum,2+2"\n"Capital,Peru"\n'),
         ("p.json", '["Sum,2+2", "Capital,Peru"]'),
         ("p.jsonl", lines(*({"messages": [*user(text), {"role": "assistant", "content": "?"}]} for text, _ in ASKED))),
@@ -86,7 +86,7 @@ def test_a_folders_other_files_are_not_prompts(tmp_path):
         ("p.csv", "ask,gold\nHi,Hello\n", "Its fields are ask, gold. Name the prompt's with --field"),
         ("p.jsonl", '{"prompt": "Hi"\n', "line 1: invalid JSON"),
         ("p.jsonl", lines({"choices": [{"message": {"content": "Hello."}}]}), "It has no requests"),
-        ("p.txt.gz", gzip.compress(b"Hi\n")[:-6], "Cannot read"),
+        ("p.txt.gz", gzip.compress(b"Hi\n", mtime=0)[:-6], "Cannot read"),
     ],
 )
 def test_a_file_without_prompts_says_why(read, name, content, complaint):

@@ -3,7 +3,9 @@ from scipy.stats import binomtest
 
 from benchmarks.compare_simulation import World, coverage, gate_fails
 from rerail.compare.intervals import paired_difference, rate_of, rate_of_count, unpaired_difference
+from rerail.compare.plan import forecast
 from rerail.compare.power import detectable, replies_needed
+from rerail.compare.workload import Settings
 from rerail.report import Rate
 
 CLINGING = World("clinging", 0.15, prompts=15, repeats=6, clinging=0.5)
@@ -43,6 +45,7 @@ def test_the_forecast():
     assert round(replies_needed(0.003, 0.006, 0.05), -2) == 7800
     assert detectable(0.003, 7800, 0.05) == pytest.approx(0.006, rel=0.01)
     assert detectable(0.003, 5, 0.05) is None
+    assert "under 17%" in next(forecast(Settings(samples=1000, suites=(), distinct=20), arms=1))
 
 
 def test_intervals_cover_where_one_blind_to_repeats_does_not():

@@ -44,7 +44,7 @@ def _on_an_arm(name: str, arm: Measured) -> Iterator[str]:
 
 def _on_a_pair(first_name: str, first: Measured, name: str, arm: Measured) -> Iterator[str]:
     pairs = pairs_of(first, arm)
-    if len(pairs) < max(len(first.replies), len(arm.replies)):
+    if 0 < len(pairs) < max(len(first.replies), len(arm.replies)):
         yield f"{name} is compared on the {counted(len(pairs), 'sample')} to which {first_name} replied too."
     if pairs and arm.arm.changes != first.arm.changes and all(one.text == other.text for one, other in pairs):
         yield f"{name} gave the very same replies as {first_name}. Servers ignore fields that they do not know."

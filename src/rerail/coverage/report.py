@@ -11,7 +11,7 @@ from rerail.wire.events import Json
 
 CAVEAT = (
     "Poor coverage is a lead, not a cause. In one public case, recalibrating on agent prompts left the garble as "
-    "it was. To find out, calibrate on the new set and compare the failure rates of both builds."
+    "it was. To find out, calibrate on the new set and run rerail compare on both builds."
 )
 _CHARTS = {"requests": "Requests by length", "length": "Tokens by length", "script": "Script", "content": "Content"}
 _GAPS = {"length": "requests of {} tokens", "script": "{} script", "content": "{}"}
