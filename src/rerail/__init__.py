@@ -1,5 +1,18 @@
 """Detect, stop and heal looping, garbled and runaway replies of self-hosted LLMs."""
 
-from rerail.detection import Detector, Finding, detect
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __all__ = ["Detector", "Finding", "detect"]
+
+if TYPE_CHECKING:
+    from rerail.detection import Detector, Finding, detect
+else:  # on first use, which halves the time that `rerail --help` and each completion take
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'rerail' has no attribute {name!r}")
+        return getattr(import_module("rerail.detection"), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__all__]
