@@ -22,4 +22,5 @@ def speed_up(network: Any) -> None:
             exact = (weight - weight.half()).abs_().max() <= _SMALLEST_FLOAT16
             _packed[weight] = torch.ops.quantized.linear_prepack_fp16(weight, linear.bias) if exact else None
         if _packed[weight] is not None:
-            linear.forward = partial(torch.ops.quantized.linear_dynamic_fp16, W_prepack=_packed[weight])
+            forward = partial(torch.ops.quantized.linear_dynamic_fp16, W_prepack=_packed[weight])
+            linear.forward = forward  # type: ignore[method-assign]

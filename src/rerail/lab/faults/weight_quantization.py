@@ -34,7 +34,7 @@ class WeightQuantization(Fault, frozen=True):
     def restored(self, weight: torch.Tensor) -> torch.Tensor:
         width = weight.shape[1]
         size = self._group_size(width)
-        groups = pad(weight, (0, -width % size)).unflatten(1, (-1, size))
+        groups: torch.Tensor = pad(weight, (0, -width % size)).unflatten(1, (-1, size))
         largest = groups.abs().amax(-1, keepdim=True).clamp(min=_TINY)
         if self.format == "fp8":
             scale = largest / _E4M3_MAX

@@ -63,7 +63,7 @@ class KvQuantizer:
         width = self._size * self.settings.bits // 8
         codes = (packed[..., None, :width] >> self._shifts.to(packed.device)) & (2**self.settings.bits - 1)
         scales = packed[..., width:].view(torch.float16).float().unflatten(-1, (-1, 2))
-        groups = codes.flatten(-2).unflatten(-1, (-1, self._group)).float()
+        groups: Tensor = codes.flatten(-2).unflatten(-1, (-1, self._group)).float()
         return groups.mul_(scales[..., 1:]).add_(scales[..., :1]).flatten(-2)
 
     @cached_property
