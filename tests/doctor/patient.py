@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import zlib
 from dataclasses import dataclass
 from os.path import commonprefix
 from types import SimpleNamespace
@@ -13,11 +14,12 @@ from rerail.doctor.consult import Visit, consult
 from rerail.doctor.report import report_of
 from rerail.proxy.server import listening
 from testbed.dialects import Reply, openai_whole, sse
-from tests.texts import GOOD
+from tests.texts import GOOD, salad
 
 TOKEN = re.compile(r"<\|im_\w+\|>|\s*\w{1,8}|\s*\S|\s+")
 CLOCK = SimpleNamespace(now=0.0)
 HELLO = "Hello! How can I help you today?"
+SALAD = salad(1500)
 
 
 @dataclass
@@ -32,6 +34,14 @@ class Call:
     @property
     def raw(self):
         return "prompt" in self.body
+
+
+def when(condition, bad=SALAD):
+    return lambda call: bad if condition(call) else None
+
+
+def one_in(many, text):
+    return zlib.crc32(text.encode()) % many == 0
 
 
 def chatml(messages):
@@ -126,7 +136,7 @@ def _response(call, bad, speed):
 async def examine(patient, **options):
     """The report's data."""
     async with listening(patient.app) as url:
-        return report_of(await consult(Visit(**{"url": url, "budget": 100, "seed": 1} | options))).data
+        return report_of(await consult(Visit(**{"url": url, "budget": 150, "seed": 1} | options))).data
 
 
 def ids(report):

@@ -1,23 +1,13 @@
 import re
-import zlib
 
 import pytest
 
 from rerail.doctor.tasks import NOUNS
 from testbed.dialects import Reply
-from tests.doctor.patient import HELLO, Patient, examine, ids
-from tests.texts import GOOD, LOOP, THOUGHT, salad
+from tests.doctor.patient import HELLO, SALAD, Patient, examine, ids, one_in, when
+from tests.texts import GOOD, LOOP, THOUGHT
 
 pytestmark = pytest.mark.usefixtures("simulated_time")
-SALAD = salad(1500)
-
-
-def when(condition, bad=SALAD):
-    return lambda call: bad if condition(call) else None
-
-
-def one_in(many, text):
-    return zlib.crc32(text.encode()) % many == 0
 
 
 def slip(call):

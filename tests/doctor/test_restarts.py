@@ -22,12 +22,6 @@ CASE = Case("/v1/chat/completions", ({"messages": [user("Repeat: the secret appl
 EIGHT = [Suspect(name, "kernels") for name in "abcdefgh"]
 
 
-@pytest.fixture(autouse=True)
-def state(monkeypatch, tmp_path):
-    monkeypatch.setattr("rerail.doctor.restarts.memory.user_state_path", lambda _: tmp_path / "state")
-    return tmp_path / "state"
-
-
 def searched(is_cured):
     tried = set()
 

@@ -1,3 +1,4 @@
+import math
 import os
 from pathlib import Path
 from typing import Annotated
@@ -57,6 +58,8 @@ def doctor(
     from rerail.doctor.report import report_of
     from rerail.trials.errors import TrialError
 
+    if budget is not None and math.isnan(budget):
+        give_up("--budget takes a number of seconds.")
     if not url and (request or control or load or restart or repro):
         give_up("That takes a server. Give its URL, as in: rerail doctor http://127.0.0.1:8080")
     if not (url or model_dir or launch or log):

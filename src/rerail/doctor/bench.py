@@ -10,9 +10,11 @@ from typing import Any
 from rerail.doctor.cases import play
 from rerail.doctor.contrast import ALPHA, Contrast, share
 from rerail.doctor.dialect import Dialect
+from rerail.doctor.files import Setup
 from rerail.doctor.findings import Case, Cause, Findings, Note, Strength
-from rerail.doctor.outcome import Outcome, Outcomes, arm, failed
+from rerail.doctor.outcome import BROKEN, Outcome, Outcomes, arm, failed
 from rerail.doctor.tasks import Maker, Task
+from rerail.report import Rate, percent
 from rerail.trials.errors import TrialError
 from rerail.wire.events import Json
 
@@ -20,6 +22,7 @@ Way = Callable[[int], Awaitable[Outcomes]]  # one round of an arm, from a seed
 Round = Callable[[int], Awaitable[tuple[Outcomes, Outcomes]]]  # one round of both arms
 _UNANSWERED = 3  # rounds in a row, after which the server counts as gone
 _MOST_PATIENT = 200
+_TELLS_NOTHING = 0.6  # a rate that the trials cannot exclude
 _SLOW = 30  # tokens a second
 
 
@@ -30,12 +33,15 @@ class Bench:
     random: Random
     concurrency: int
     doubts: list[str]  # signs of a fault that were neither confirmed nor dispelled
+    setup: Setup  # what the files tell
     on_reply: Callable[[int], None] = lambda replies: None
     sent: list[Outcome] = field(default_factory=list)
     ordinary: list[Outcome] = field(default_factory=list)  # of requests that any sound server answers well
+    contrasts: list[Contrast] = field(default_factory=list)
     effort: int = 1  # multiplies the size of each screen
     screen_until: float = inf
     confirm_until: float = inf
+    end: float = inf  # of all experiments
 
     # What the first experiments learn for the later ones.
     context: int = 2**31  # tokens, as far as the server declares it
@@ -114,23 +120,23 @@ class Bench:
             outcomes += await way(self.seed())
         return outcomes
 
-    async def confirm(self, names: tuple[str, str], both: Round, screened: Outcomes, alpha: float = ALPHA) -> Contrast:
-        """Fresh rounds, until the arms differ or a fault as common as the screen suggests should have shown."""
-        contrast = Contrast(names, alpha)
-        patience = min(ceil(3 / max(share(arm("", screened)), 1e-3)), _MOST_PATIENT)
-        while not contrast.differs:
-            done = len(contrast.suspect)
-            if done >= patience and (not contrast.leans or done >= 4 * patience * self.effort):
-                break
-            if self.seconds_to_confirm <= 0:
-                break
+    async def confirm(
+        self, names: tuple[str, str], both: Round, screened: Outcomes, alpha: float = ALPHA, against: Outcomes = ()
+    ) -> Contrast:
+        """Fresh rounds, until the arms differ or a fault as common as the screen suggests should have shown.
+
+        The screen counts too if there are earlier trials of the other arm to hold it `against`.
+        """
+        contrast = Contrast(names, alpha, [*screened] if against else [], [*against])
+        patience = len(contrast.suspect) + min(ceil(3 / max(share(arm("", screened)), 1e-3)), _MOST_PATIENT)
+        self.contrasts.append(contrast)
+        while self.seconds_to_confirm > 0 or (contrast.is_near and monotonic() < self.end):
             suspect, control = await both(self.seed())
             contrast.suspect += suspect
             contrast.control += control
-        suspect_arm, control_arm = contrast.arms
-        if contrast.leans and not contrast.differs and suspect_arm.failures > control_arm.failures + 1:
-            counts = (f"{side.name}, {side.failures} of {side.trials}" for side in contrast.arms)
-            self.doubts.append(f"Too few trials to be sure of a difference in failures: {'; '.join(counts)}.")
+            is_spent = len(contrast.suspect) >= patience * (2 if contrast.leans else 1)
+            if contrast.differs or (is_spent and not contrast.is_open):
+                break
         return contrast
 
     def found(self, *causes: Cause) -> None:
@@ -141,6 +147,15 @@ class Bench:
 
     def rule_out(self, subject: str, reason: str) -> None:
         self.findings.ruled_out.append(Note(subject, reason))
+
+    def clear(self, subject: str, opening: str, outcomes: Outcomes) -> None:
+        """Rules a cause out as far as these trials go, unless they go nowhere."""
+        counted = arm("", outcomes)
+        high, tally = Rate(counted.failures, counted.trials).high, f"{counted.failures} of {counted.trials} failed"
+        if high < _TELLS_NOTHING and len(failed(outcomes, BROKEN)) < max(3, counted.trials / 10):
+            self.rule_out(subject, f"{opening}, {tally}, which excludes a rate above {percent(high)}.")
+        else:
+            self.skip(subject, f"{opening}, {tally}, which settles nothing.")
 
     def skip(self, subject: str, reason: str) -> None:
         self.findings.not_tested.append(Note(subject, reason))

@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Collection
-from time import monotonic
 
 from msgspec.structs import replace
 
-from rerail.doctor.findings import Arm, Case
-from rerail.doctor.outcome import Outcome, arm, judge
+from rerail.doctor.findings import Case
+from rerail.doctor.outcome import Outcome, judge
 from rerail.trials.server import Server
 
 _CANCEL_EVERY = 4
@@ -40,12 +39,3 @@ async def _side_by_side(server: Server, case: Case, excused: Collection[str]) ->
         return outcome._replace(symptom="crossed") if crossed else outcome
 
     return await asyncio.gather(*map(send, range(len(case.bodies))))
-
-
-async def recheck(server: Server, case: Case, name: str, trials: int, seconds: float) -> Arm:
-    """How often a failure comes back, as after a restart: in that many trials, or as many as there is time for."""
-    outcomes: list[Outcome] = []
-    deadline = monotonic() + seconds
-    while len(outcomes) < trials and (not outcomes or monotonic() < deadline):
-        outcomes += await play(server, case)
-    return arm(name, outcomes)

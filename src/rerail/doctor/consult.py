@@ -82,14 +82,14 @@ async def _try(
 ) -> None:
     seconds = visit.budget * _FOR_A_RESTART
     if setup.launch.mark:  # one of the restarts that we asked for, so the failure is known
-        own = given and Case(given.request.path, (given.request.body | {"model": server.model},), private=True)
+        own = Case(given.request.path, (given.request.body | {"model": server.model},), private=True) if given else None
         result.doubts.append("The search by restarts is not over.")
         await restarts.narrow(setup, server, own, result.tried, seconds, launcher)
         return
     session = server.client.session
     control = await _connect(session, visit.control, None, server.model, visit.control_key) if visit.control else None
     examination = Examination(
-        server, result, visit.budget - seconds * bool(visit.launch), given, control, visit.load, visit.seed
+        server, setup, result, visit.budget - seconds * bool(visit.launch), given, control, visit.load, visit.seed
     )
     print(examination.notice, file=sys.stderr)
     with progress(visit.budget) as show:

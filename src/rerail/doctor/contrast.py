@@ -7,6 +7,8 @@ from rerail.doctor.findings import Arm, Cause, CauseId, Strength
 from rerail.doctor.outcome import HABITS, Outcome, arm, failed, typical
 
 ALPHA = 0.005  # five failures against none; strict, since we look after every round
+_FEWEST = 3  # failures, however many trials the other arm has passed
+_NOISE = 0.26  # two failures against none are just below it
 
 
 def fisher(suspect: Arm, control: Arm) -> float:
@@ -38,7 +40,23 @@ class Contrast:
 
     @property
     def differs(self) -> bool:
-        return self.leans and fisher(*self.arms) <= self.alpha
+        return self.leans and self.arms[0].failures >= _FEWEST and fisher(*self.arms) <= self.alpha
+
+    @property
+    def is_open(self) -> bool:
+        """Too large a difference to dismiss, and too few trials to be sure."""
+        suspect, control = self.arms
+        return (
+            self.leans
+            and suspect.failures > control.failures + 1
+            and fisher(suspect, control) < _NOISE
+            and not self.differs
+        )
+
+    @property
+    def is_near(self) -> bool:
+        """So close to sure that no other experiment is a better use of the time."""
+        return self.is_open and fisher(*self.arms) <= 10 * self.alpha
 
     @property
     def grave(self) -> bool:

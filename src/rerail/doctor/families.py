@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from rerail.doctor.files import Setup
 from rerail.wire.events import Json
 
 
@@ -27,6 +28,20 @@ class Family(NamedTuple):
             else:
                 carried = text + "\n\n"
         return prompt + self.answer
+
+
+class Published(NamedTuple):
+    """The template in the model's own files."""
+
+    setup: Setup
+    name: str = "the publisher's"
+    bos: str = ""  # the server adds it
+
+    def render(self, messages: list[Json], *, bos: bool = True) -> str:
+        return self.setup.templated(messages) or ""
+
+
+Markup = Family | Published
 
 
 def _regular(name: str, mark: str, bos: str, header: str, end: str) -> Family:

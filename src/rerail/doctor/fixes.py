@@ -46,6 +46,14 @@ _FIXES: dict[CauseId, tuple[str, dict[str, str]]] = {
             "ollama": "convert the model again, and check PARAMETER num_ctx",
         },
     ),
+    "sliding-window": (
+        "Upgrade; until then keep a full-sized cache",
+        {
+            "vllm": "--disable-hybrid-kv-cache-manager",
+            "sglang": "--disable-hybrid-swa-memory",
+            "llamacpp": "--swa-full",
+        },
+    ),
     "prefix-cache": (
         "Switch off the cache's offload tier, then the prefix cache, and upgrade",
         {

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from rerail.doctor.findings import Arm, Case
 from rerail.doctor.tasks import NOUNS
-from rerail.report import Rate, percent
 from rerail.trials.trial import Trial
 
 DEGENERATE = ("loop", "garble", "runaway", "leak")
@@ -67,13 +66,6 @@ def failed(outcomes: Outcomes, symptoms: Collection[str] = SYMPTOMS) -> list[Out
 
 def arm(name: str, outcomes: Outcomes, symptoms: Collection[str] = SYMPTOMS) -> Arm:
     return Arm(name, len(failed(outcomes, symptoms)), sum(outcome.judged for outcome in outcomes))
-
-
-def tally(outcomes: Outcomes) -> str:
-    """For what is ruled out, which holds only as far as the trials go."""
-    counted = arm("", outcomes)
-    high = percent(Rate(counted.failures, counted.trials).high)
-    return f"{counted.failures} of {counted.trials} failed, which excludes a rate above {high}"
 
 
 def typical(outcomes: Outcomes) -> Outcome:

@@ -64,8 +64,8 @@ AGAIN = tuple(step._replace(title=f"{step.title}, again", tests="", vital=False)
 
 def replaying(replay: Replay) -> tuple[Step, ...]:
     return (
-        Step("Replaying your request", replay.measure, 10, "your request", vital=True, always=True),
+        Step("Replaying your request", replay.measure, 16, "your request", vital=True, always=True),
+        Step("Trying remedies", partial(mitigate, replay), 10, always=True),
         Step("Varying it", partial(vary, replay), 16, always=True),
-        Step("Trying remedies", partial(mitigate, replay), 8, always=True),
         Step("Shrinking it", partial(shrink, replay), 6, always=True),
     )

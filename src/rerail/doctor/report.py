@@ -22,8 +22,11 @@ def report_of(result: Result) -> Report:
     )
     steps = result.tried.next_steps + result.read.next_steps
     blocks: list[Block] = list(_summary(result, causes))
+    exhibited = next((cause for cause in causes if cause.case), None)
     for number, cause in enumerate(causes, 1):
         blocks += _cause(number, cause)
+        if cause.case and cause is exhibited:
+            blocks.append(_excerpt(cause.case))
     blocks += [Heading("Next")] * bool(steps)
     for step in steps:
         blocks += [Sentence(f"{step.subject}:", "note"), *map(Sentence, step.reason.splitlines())]
@@ -55,10 +58,12 @@ def _title(result: Result, causes: list[Cause], setup: dict[str, str]) -> str:
 
 def _summary(result: Result, causes: list[Cause]) -> Iterator[Block]:
     if result.verdict == "problem":
-        rivals = [cause.id for cause in causes[1:] if cause.strength == causes[0].strength == Strength.LIKELY]
+        rivals = result.rivals
         yield Sentence(f"Problem: {causes[0].id}{', or else ' * bool(rivals)}{', '.join(rivals)}.", "bad")
         if rivals:
             yield Sentence("The evidence does not tell these apart. The restart in each one's fix would.")
+        if others := [cause.id for cause in causes[1 + len(rivals) :] if cause.strength > Strength.HINT]:
+            yield Sentence(f"Also found: {', '.join(others)}.", "bad")
     elif result.verdict == "clean" and (rate := result.ordinary):
         excluded = f"which excludes a rate above {percent(rate.high)} for requests like these (95%)"
         yield Sentence(f"Clean: {rate.failures} of {rate.replies:,} replies degenerated, {excluded}.", "good")
@@ -82,8 +87,6 @@ def _cause(number: int, cause: Cause) -> Iterator[Block]:
             [side.name, side.failures, side.trials, _rate(side).interval] for side in cause.arms
         ]
         yield Table(["Arm", "Failed", "Trials", "95% interval"], rows)
-    if cause.case and number == 1:
-        yield _excerpt(cause.case)
 
 
 def _excerpt(case: Case) -> Excerpt:

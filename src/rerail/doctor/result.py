@@ -1,6 +1,7 @@
 """Everything that was found, as one verdict and one ranking."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Literal
 
 from msgspec.structs import replace
@@ -34,7 +35,20 @@ class Result:
         tried, read = ({cause.id for cause in found.causes} for found in (self.tried, self.read))
         shown = {cause.id for cause in self.tried.causes if cause.strength > Strength.HINT}
         merged = [self._merged(id) for id in dict.fromkeys(cause.id for cause in self.tried.causes + self.read.causes)]
-        return sorted(merged, key=lambda cause: (-cause.strength, cause.id not in shown, cause.id not in tried & read))
+
+        def rank(cause: Cause) -> tuple[int, bool, bool]:
+            # That a setting is ignored may be certain, yet it does not explain a failure as an experiment does.
+            strength = min(cause.strength, Strength.LIKELY) if cause.id == "setting-ignored" else cause.strength
+            return -strength, cause.id not in shown, cause.id not in tried & read
+
+        return sorted(merged, key=rank)
+
+    @property
+    def rivals(self) -> list[str]:
+        """What would explain the same failure as the first cause, and as well."""
+        tried = {cause.id for cause in self.tried.causes if cause.strength == Strength.LIKELY}
+        alike = list(takewhile(lambda cause: cause.id in tried and cause.strength == Strength.LIKELY, self.causes))
+        return [cause.id for cause in alike[1:]]
 
     @property
     def ruled_out(self) -> list[Note]:

@@ -12,6 +12,7 @@ from rerail.doctor import control, plan
 from rerail.doctor.bench import Bench
 from rerail.doctor.dialect import Dialect
 from rerail.doctor.experiments import damage
+from rerail.doctor.files import Setup
 from rerail.doctor.findings import Cause, Strength
 from rerail.doctor.outcome import BROKEN, arm
 from rerail.doctor.plan import Step
@@ -33,6 +34,7 @@ _FEWEST_FOR_CLEAN = 20
 @dataclass
 class Examination:
     server: Server
+    setup: Setup
     result: Result
     seconds: float
     given: Given | None = None
@@ -42,7 +44,8 @@ class Examination:
 
     def __post_init__(self) -> None:
         at_once = AT_ONCE_UNDER_LOAD if self.load else AT_ONCE
-        self._bench = Bench(Dialect(self.server), self.result.tried, Random(self.seed), at_once, self.result.doubts)
+        dialect, random = Dialect(self.server), Random(self.seed)
+        self._bench = Bench(dialect, self.result.tried, random, at_once, self.result.doubts, self.setup)
         self._replay = self.given and Replay(self.given)
         self._waiting = [*plan.SHORT_CHATS, *(plan.replaying(self._replay) if self._replay else ())]
         self._waiting += plan.CONDITIONS + plan.FEATURES
@@ -108,7 +111,8 @@ class Examination:
     async def _take(self, steps: list[Step], end: float) -> None:
         """Each step leaves the list once it is done, and passes on the time that it did not need."""
         bench = self._bench
-        while step := next((step for step in steps if step.always or not bench.halted), None):
+        bench.end = end
+        while monotonic() < end and (step := next((step for step in steps if step.always or not bench.halted), None)):
             now, weights = monotonic(), sum(other.weight for other in steps if other.always or not bench.halted)
             haste = _ONCE_FOUND if bench.has_found() and not step.always else 1
             bench.screen_until = now + (end - now) * haste * step.weight / (weights or 1)
@@ -122,6 +126,10 @@ class Examination:
         for step in self._waiting:
             if step.tests:
                 bench.skip(step.tests, f"{bench.halted} Mend that first." if bench.halted else why_not)
+        for contrast in bench.contrasts:
+            if contrast.is_open:
+                counts = (f"{side.name}, {side.failures} of {side.trials}" for side in contrast.arms)
+                bench.doubts.append(f"Too few trials to be sure of a difference in failures: {'; '.join(counts)}.")
         untested = {note.subject for note in result.not_tested}
         vital = [step.tests for step in (*self._waiting, *plan.CONDITIONS) if step.vital]
         if missed := [subject for subject in dict.fromkeys(vital) if subject in untested]:

@@ -57,7 +57,6 @@ async def test_ollamas_log_and_what_it_shows(tmp_path, http):
 
 
 async def test_restarts_single_out_the_harmful_flag(tmp_path, http, monkeypatch):
-    monkeypatch.setattr("rerail.doctor.restarts.memory.user_state_path", lambda _: tmp_path)
     monkeypatch.setattr("rerail.doctor.restarts.probe._ENOUGH_FAILURES", 4)
     url = f"http://127.0.0.1:{(port := free_port())}"
     setup = setup_of(tmp_path, launch=llamacpp(port, "-c 256 -np 1 -ctk q8_0 --rope-freq-scale 8 --top-k 20"))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from rerail.doctor.bench import Bench
 from rerail.doctor.findings import Strength
-from rerail.doctor.outcome import Outcome, Outcomes, arm, failed, in_words, tally
+from rerail.doctor.outcome import Outcome, Outcomes, arm, failed, in_words
 from rerail.doctor.tasks import echo
 
 _SHORTEST, _LONGEST = 200, 4000  # tokens of conversation
@@ -21,8 +21,8 @@ async def run(bench: Bench) -> None:
         colds.extend(cold)
         return warm
 
-    screened = await bench.screen(warm_ones, 1, 10)
-    if len(failed(screened)) > 2 * len(failed(colds)) and await confirm(bench, tokens, screened):
+    screened = await bench.screen(warm_ones, 2, 10)
+    if len(failed(screened)) > 2 * len(failed(colds)) and await confirm(bench, tokens, screened, colds):
         return
     warm, cold = arm("", screened), arm("", colds)
     hits = [outcome.trial.usage.cached for outcome in screened]
@@ -36,11 +36,12 @@ async def run(bench: Bench) -> None:
             if any(hits)
             else "whose hits the server does not report"
         )
-        bench.rule_out("prefix-cache", f"Of warm replies, {proof}, {tally(screened)}.")
+        bench.clear("prefix-cache", f"Of warm replies, {proof}", screened)
 
 
-async def confirm(bench: Bench, tokens: int, screened: Outcomes) -> bool:
-    contrast = await bench.confirm(("warm cache", "cold cache"), partial(_warm_and_cold, bench, tokens), screened)
+async def confirm(bench: Bench, tokens: int, screened: Outcomes, colds: Outcomes) -> bool:
+    both = partial(_warm_and_cold, bench, tokens)
+    contrast = await bench.confirm(("warm cache", "cold cache"), both, screened, against=colds)
     if contrast.differs:
         evidence = f"Replies {in_words(contrast.suspect)} when the server has seen the conversation before."
         bench.found(contrast.cause("prefix-cache", evidence))

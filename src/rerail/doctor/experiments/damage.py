@@ -13,10 +13,10 @@ _UNUSUAL, _BEYOND_ANY_HABIT = 0.12, 0.4
 _NO_HABITS = ("garble", "runaway")
 _ROUNDS = 8
 _OTHERS: dict[CauseId, str] = {
-    "kv-quantization": "A quantized KV cache can do the same.",
-    "corrupt-files": "So can a damaged download.",
-    "checkpoint-mismatch": "So can a checkpoint that the loader misreads, or wrong RoPE settings.",
-    "kernels": "So can a faulty kernel or attention backend.",
+    "kv-quantization": "A quantized KV cache spoils replies whatever the request.",
+    "corrupt-files": "A damaged download spoils replies whatever the request.",
+    "checkpoint-mismatch": "A checkpoint that the loader misreads, or wrong RoPE settings, would look the same.",
+    "kernels": "A faulty kernel or attention backend would look the same.",
 }
 _BY_SYMPTOM: dict[str, tuple[CauseId, ...]] = {
     "runaway": ("stop-set", "chat-template"),
@@ -43,7 +43,8 @@ async def run(bench: Bench) -> None:
 
 def conclude(bench: Bench) -> None:
     """Judges all our requests together, once no experiment has tied their failures to a condition."""
-    ours = bench.ordinary
+    unsettled = {id(outcome.trial) for contrast in bench.contrasts if contrast.is_open for outcome in contrast.suspect}
+    ours = [outcome for outcome in bench.ordinary if bench.trouble or id(outcome.trial) not in unsettled]
     if bench.trouble and _low(ours) > _BEYOND_ANY_HABIT:
         evidence = f"Replies to short chats {in_words(ours)}. The budget ran out before the causes were told apart."
         exhibit = typical(ours).exhibit
@@ -64,7 +65,9 @@ def blame(bench: Bench, outcomes: Outcomes, evidence: str) -> None:
     bench.found(Cause("weight-quantization", Strength.LIKELY, evidence, "", arms, case))
     bench.found(*(Cause(id, Strength.LIKELY, text) for id, text in _OTHERS.items()))
     if "Draft acceptance" in bench.findings.setup:
-        bench.found(Cause("speculation", Strength.LIKELY, "So can speculative decoding, which is on."))
+        bench.found(
+            Cause("speculation", Strength.LIKELY, "Speculative decoding is on, and a fault in it would look the same.")
+        )
 
 
 def _low(outcomes: Outcomes, symptoms: Collection[str] = SYMPTOMS) -> float:

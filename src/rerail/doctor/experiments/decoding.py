@@ -3,6 +3,9 @@
 The weights are the same both times. Only decoding verifies drafts, and reads what a quantized cache has stored.
 """
 
+import re
+from functools import partial
+
 from msgspec.structs import replace
 
 from rerail.doctor.bench import Bench, Round, Way
@@ -16,6 +19,7 @@ from rerail.engines.engine import with_prefill
 from rerail.report import percent
 from rerail.wire.ask import CHAT
 
+_PIECE = re.compile(r"\s*(?:\w+|\S)")
 NAMES = "while decoding", "in one pass"
 _EVIDENCE = "Words that go wrong while decoding come out right when the text before them is read in one pass."
 
@@ -31,9 +35,8 @@ async def run(bench: Bench) -> None:
         if acceptance is not None:
             bench.rule_out("speculation", f"Lines were copied well, with {percent(acceptance)} of drafts accepted.")
         return
-    contrast = await bench.confirm(
-        NAMES, slips_of(bench, bench.way(echo)), [o for o in bench.ordinary if o.case.expected]
-    )
+    copies = [outcome for outcome in bench.ordinary if outcome.case.expected]
+    contrast = await bench.confirm(NAMES, slips_of(bench, bench.way(echo), slips), copies)
     if contrast.differs:
         bench.found(*blame(bench, contrast, short=True))
         bench.halted = "Decoding spoils even short replies."
@@ -63,22 +66,26 @@ def slips_of(bench: Bench, way: Way, known: Outcomes = ()) -> Round:
     return both
 
 
-def _slip_in(outcome: Outcome) -> tuple[list[str], str] | None:
-    """The words that were right and the one that was due next, if the reply began well and can be continued."""
-    wanted, said = outcome.case.expected.split(), outcome.trial.content.split()
+def _slip_in(outcome: Outcome) -> tuple[str, str] | None:
+    """The text that was right and the word or mark due next, if the reply began well and can be continued."""
     if outcome.case.path != CHAT or outcome.trial.reasoning:
         return None
-    for at, (word, other) in enumerate(zip(wanted, [*said, ""], strict=False)):
-        if word.rstrip(",.") != other.rstrip(",."):
-            return (said[:at], word) if at else None
-    return None
+    expected, said = outcome.case.expected, _PIECE.findall(outcome.trial.content.strip())
+    spellings = [_PIECE.findall(line) for line in (expected, expected.replace(" and ", ", and "))]
+    wanted = max(spellings, key=partial(_in_common, said))
+    right = _in_common(said, wanted)
+    return ("".join(wanted[:right]), wanted[right].strip()) if 0 < right < len(wanted) else None
+
+
+def _in_common(said: list[str], wanted: list[str]) -> int:
+    return next((at for at, piece in enumerate(wanted) if said[at : at + 1] != [piece]), len(wanted))
 
 
 async def _in_one_pass(bench: Bench, slip: Outcome) -> Outcome:
     if not (found := _slip_in(slip)):
         return slip
     (right, word), body = found, slip.case.bodies[-1]
-    begun = " " * (body["messages"][-1]["role"] == "assistant") + " ".join(right)
+    begun = " " * (body["messages"][-1]["role"] == "assistant") + right
     again = with_prefill(body, begun) | CONTINUE | bench.dialect.uncached() | {"max_tokens": 1}
     (outcome,) = await bench.play(replace(slip.case, bodies=(again,), expected="", ends=False))
     token = outcome.trial.content.strip()

@@ -24,8 +24,8 @@ async def run(bench: Bench) -> None:
     evidence = "Replies are one token from the start, even when hot and penalized: the mark of logits that are NaN."
     bench.found(
         Cause("overflow-fp16", Strength.LIKELY, evidence, "", arms, case),
-        Cause("corrupt-files", Strength.LIKELY, "Bad bytes in the weights give NaN too."),
-        Cause("kernels", Strength.LIKELY, "So does a faulty kernel."),
+        Cause("corrupt-files", Strength.LIKELY, "Bad bytes in the weights can give the NaN that the replies show."),
+        Cause("kernels", Strength.LIKELY, "A faulty kernel can give the NaN that the replies show."),
     )
     bench.halted = "Every reply is a flood."
 

@@ -16,7 +16,7 @@ async def run(bench: Bench) -> None:
     if not any(outcome.judged for outcome in screened):
         bench.skip("grammar", f"The server refused JSON mode ({screened[0].trial.error}).")
     elif not any(outcome.symptom for outcome in screened):
-        bench.rule_out("grammar", f"None of {len(screened)} replies in JSON mode trailed off into white space.")
+        bench.rule_out("grammar", f"In JSON mode, 0 of {len(screened)} trailed off into white space.")
     else:
         contrast = await bench.confirm(("JSON mode", "free text"), in_turn(constrained, bench.way(_record)), screened)
         if contrast.differs:

@@ -10,7 +10,7 @@ from rerail.doctor.bench import Bench
 from rerail.doctor.contrast import Contrast
 from rerail.doctor.experiments import cache, decoding, truncation
 from rerail.doctor.findings import Cause, Strength
-from rerail.doctor.outcome import Outcome, Outcomes, failed, in_words
+from rerail.doctor.outcome import BROKEN, Outcome, Outcomes, failed, in_words
 from rerail.doctor.tasks import Task, echo, recall
 
 _SHORTEST, _FIRST, _STEP, _CLOSE = 300, 700, 3, 1.3
@@ -22,6 +22,7 @@ _RECALL_RANGE = 1200  # tokens; a weak model may forget what lies further back, 
 class Ladder:
     bench: Bench
     make: Callable[[int, int], Task]
+    short: Outcomes  # the same task with no history
     sound: list[tuple[int, Outcome]] = field(default_factory=list)  # the rungs that held
 
     @property
@@ -33,7 +34,7 @@ class Ladder:
         counted = self.sound[-1][1].trial.usage.prompt if self.sound else None
         denser = max(1.1, (counted or 0) / (self.reached + 200))
         room = int((ceiling - 350 - self.bench.allowance // 4) / denser)
-        return min(max(_FIRST, tokens * _STEP), room, max(_SHORTEST, self.bench.prompt_in(self.bench.seconds / 2)))
+        return min(max(_FIRST, tokens * _STEP), room, max(_SHORTEST, self.bench.prompt_in(self.bench.seconds / 3)))
 
     async def climb(self, tokens: int) -> bool:
         """One rung, cold and then warm. Says whether to go on."""
@@ -45,7 +46,9 @@ class Ladder:
             return await self._confirm(tokens, cold)
         self.sound.append((tokens, cold))
         warm = await bench.ask(self.make(seed, tokens))
-        return not (failed(warm) and not bench.has_found("prefix-cache") and await cache.confirm(bench, tokens, warm))
+        if not failed(warm) or bench.has_found("prefix-cache"):
+            return True
+        return not await cache.confirm(bench, tokens, warm, [cold])
 
     async def _confirm(self, tokens: int, first: Outcome) -> bool:
         bench, make = self.bench, self.make
@@ -55,7 +58,13 @@ class Ladder:
             short = [outcome for index in range(3) for outcome in await bench.ask(make(seed + index + 1, 0))]
             return await bench.ask(make(seed, tokens)), short
 
-        contrast = await bench.confirm((f"about {_size(first, tokens):,} tokens", "short"), both, [first])
+        # A mere slip may be the model's, so only a worse failure counts as the first trial.
+        known = self.short if first.symptom in BROKEN else ()
+        size = f"about {_size(first, tokens):,} tokens"
+        bench.doubts.append(f"A reply failed at {size}, with no time left to confirm it. Give a larger --budget.")
+        contrast = await bench.confirm((size, "short"), both, [first], against=known)
+        if contrast.differs or failed(contrast.control) or len(failed(contrast.suspect)) < len(contrast.suspect):
+            bench.doubts.pop()
         if not (contrast.differs and contrast.grave):
             self.sound += [(tokens, outcome) for outcome in contrast.suspect if not outcome.symptom][:1]
             return not contrast.leans or bool(contrast.suspect)
@@ -68,7 +77,7 @@ class Ladder:
         if copies and tokens > _RECALL_RANGE:
             evidence = f"At {contrast.names[0]} the model copies the last line, but not an early one. It may be weak."
             bench.found(contrast.cause("kv-quantization", evidence, strength=Strength.HINT))
-            self.make = echo
+            self.make, self.short = echo, ()
             return True
         await self._blame(tokens, contrast, copies=copies)
         return False
@@ -78,7 +87,9 @@ class Ladder:
         bench, at = self.bench, len(self.bench.findings.causes)
         evidence = f"Replies {in_words(contrast.suspect)} in long conversations, with a cold cache and no load."
         length = contrast.cause("context-length", evidence, strength=Strength.LIKELY)
-        quantized = Cause("kv-quantization", Strength.LIKELY, "Its errors too grow with the length.")
+        quantized = Cause(
+            "kv-quantization", Strength.LIKELY, "A quantized KV cache would also fail only in long conversations."
+        )
         bench.found(length, quantized)
         if bench.knows_answers:
             long = bench.way(lambda seed: self.make(seed, tokens))
@@ -98,15 +109,18 @@ class Ladder:
             bench.findings.causes[at] = replace(length, evidence=evidence + where)
             middle = (low + high) // 2
             if high < max(low, _SHORTEST) * _CLOSE or bench.prompt_in(bench.seconds) < middle:
-                return
+                break
             (outcome,) = await bench.ask(self.make(bench.seed(), middle))
             low, high = (low, middle) if outcome.symptom else (middle, high)
             sizes[middle] = _size(outcome, middle)
+        if (window := bench.setup.sliding_window) and sizes[low] / _CLOSE <= window <= sizes[high]:
+            evidence = f"Replies break at about the model's sliding window of {window:,} tokens."
+            bench.found(Cause("sliding-window", Strength.LIKELY, evidence))
 
 
 async def run(bench: Bench) -> None:
-    recalls = bench.knows_answers and await _recalls(bench)
-    ladder, tokens = Ladder(bench, recall if recalls else echo), 0
+    recalls = await _short_recalls(bench) if bench.knows_answers else []
+    ladder, tokens = Ladder(bench, recall if recalls else echo, recalls), 0
     ceiling = truncation.ceiling(bench, _LONGEST)
     while (rung := ladder.next_rung(tokens, ceiling)) >= max(tokens * _CLOSE, 1) and await ladder.climb(tokens := rung):
         pass
@@ -120,10 +134,10 @@ async def run(bench: Bench) -> None:
         bench.skip("context-length", "No longer conversation got a sound reply.")
 
 
-async def _recalls(bench: Bench) -> bool:
-    """It takes a capable model, or a server that continues a reply."""
+async def _short_recalls(bench: Bench) -> list[Outcome]:
+    """None unless all are right, which takes a capable model, or a server that continues a reply."""
     outcomes = await bench.screen(bench.way(partial(recall, tokens=0), bench.sampling), 2, 3)
-    return all(outcome.judged and not outcome.symptom for outcome in outcomes)
+    return outcomes if all(outcome.judged and not outcome.symptom for outcome in outcomes) else []
 
 
 def _size(outcome: Outcome, tokens: int) -> int:

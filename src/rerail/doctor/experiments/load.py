@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from rerail.doctor.bench import Bench, in_turn
 from rerail.doctor.findings import Cause, Strength
-from rerail.doctor.outcome import Outcome, Outcomes, arm, failed, in_words, tally
+from rerail.doctor.outcome import Outcome, Outcomes, arm, failed, in_words
 from rerail.doctor.tasks import Task, echo
 
 _LONGEST = 8000  # tokens of a shared conversation
@@ -39,16 +39,17 @@ async def run(bench: Bench) -> None:
             outcomes += await bench.ask(task)
         return outcomes
 
+    earlier = [outcome for outcome in bench.ordinary if outcome.case.expected and outcome.case.concurrency == 1]
     screened = await bench.screen(loaded, 1, 8)
     loads = arm(f"{bench.concurrency} at once", screened)
     if failed(screened) and not failed(screened, ["crossed"]):
-        contrast = await bench.confirm((loads.name, "alone"), in_turn(loaded, alone), screened)
+        contrast = await bench.confirm((loads.name, "alone"), in_turn(loaded, alone), screened, against=earlier)
         if contrast.differs:
             bench.found(
                 contrast.cause("concurrency", f"Replies {in_words(contrast.suspect)} only when others run too.")
             )
             return
-        screened += contrast.suspect
+        screened = contrast.suspect if earlier else screened + contrast.suspect
         loads = arm(loads.name, screened)
     if crossed := failed(screened, ["crossed"]):
         evidence = "A reply holds the words that another request, running beside it, was given to repeat."
@@ -56,4 +57,4 @@ async def run(bench: Bench) -> None:
     elif not loads.trials:
         bench.skip("concurrency", f"The server refused the load ({screened[0].trial.error}).")
     else:
-        bench.rule_out("concurrency", f"With {loads.name}, {tally(screened)}.")
+        bench.clear("concurrency", f"With {loads.name}", screened)

@@ -7,7 +7,7 @@ from rerail.doctor.dialect import MILD
 from rerail.doctor.experiments import damage
 from rerail.doctor.findings import Strength
 from rerail.doctor.fixes import set_sampling
-from rerail.doctor.outcome import failed, in_words, tally
+from rerail.doctor.outcome import failed, in_words
 from rerail.doctor.tasks import echo, essay
 
 _SHORTEST, _LONGEST = 128, 1500  # tokens of an essay
@@ -37,7 +37,7 @@ async def defaults(bench: Bench) -> None:
     screened = await bench.screen(served, 1, 8)
     if not failed(screened):
         bench.ordinary += screened
-        bench.rule_out("sampling", f"Of longer replies at the server's default sampling, {tally(screened)}.")
+        bench.clear("sampling", "Of longer replies at the server's default sampling", screened)
         return
     contrast = await bench.confirm(("the server's defaults", "mild sampling"), in_turn(served, mild), screened)
     if contrast.differs:

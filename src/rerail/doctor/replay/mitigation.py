@@ -1,57 +1,75 @@
 """What makes a failing request end well whatever its cause, measured: first with its sampling left as it is."""
 
 import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 
 from yarl import URL
 
-from rerail.doctor.bench import Bench
+from rerail.doctor.bench import Bench, Way
 from rerail.doctor.cases import play
 from rerail.doctor.contrast import Contrast
 from rerail.doctor.findings import Note
 from rerail.doctor.outcome import Outcomes, failed, typical
 from rerail.doctor.replay.replay import Replay
-from rerail.doctor.replay.variations import Variation, cures
 from rerail.proxy.app import Proxy
 from rerail.proxy.headers import MODE
 from rerail.proxy.server import listening
 from rerail.proxy.settings import load
+from rerail.trials.server import Server
 from rerail.wire.ask import Request
+
+_ALPHA = 0.05  # looser than for a cause, since the counts are shown and nothing is blamed
+_FEWEST, _MOST = 3, 40
 
 
 async def mitigate(replay: Replay, bench: Bench) -> None:
-    if replay.rate.failures < 2 or bench.has_found("raw-completion", "stop-set", "history", "grammar", "parser"):
+    if len(failed(replay.outcomes, ["loop", "garble"])) < 2 or replay.ask.bare or bench.has_found("stop-set"):
         return
-    if contrast := await _behind_the_guard(replay, bench):
-        command = f"rerail serve {bench.dialect.server.client.url} --keep-sampling --hold all"
-        _recommend(replay, bench, "Guard it, which leaves its sampling as it is", command, contrast)
-    path, body = replay.ask.portable
-    penalty = bench.dialect.server.identity.engine.penalty(body, 1)
-    if penalty and failed(replay.outcomes, ["loop"]) and bench.seconds > 0:
-        penalized = Variation("model", "with a penalty", replay.way(bench, Request(path, body | penalty)))
-        if contrast := await cures(replay, bench, penalized):
-            advice = "Send a penalty, once rerail compare has shown that it does no harm"
-            _recommend(replay, bench, advice, json.dumps(penalty)[1:-1], contrast)
-
-
-async def _behind_the_guard(replay: Replay, bench: Bench) -> Contrast | None:
     server = bench.dialect.server
+    async with _guard(server) as guarded:
+        command = f"rerail serve {server.client.url} --keep-sampling --hold all"
+        way = partial(_through, guarded, replay, bench)
+        await _try(replay, bench, way, "Guard it, which leaves its sampling as it is", command)
+    path, body = replay.ask.portable
+    penalty = server.identity.engine.penalty(body, 1)
+    if penalty and failed(replay.outcomes, ["loop"]):
+        advice = "Send a penalty, once rerail compare has shown that it does no harm"
+        await _try(replay, bench, replay.way(bench, Request(path, body | penalty)), advice, json.dumps(penalty)[1:-1])
+
+
+@asynccontextmanager
+async def _guard(server: Server) -> AsyncIterator[Server]:
     settings = load(None, {"upstream": str(server.client.url), "keep_sampling": True, "hold": "all"})
     async with listening(Proxy(settings, lambda _: None).app) as url:
         client = server.client._replace(url=URL(url), headers={**server.client.headers, MODE: "heal"})
-
-        async def guarded(seed: int) -> Outcomes:
-            (outcome,) = await play(replace(server, client=client), replay.case(bench, replay.given.request, seed))
-            if outcome.trial.note.get("action") != "stopped":
-                return [outcome]
-            outcome.trial.error = ""  # the guard's own, when nothing good was left
-            return [outcome._replace(symptom=typical(replay.outcomes).symptom)]
-
-        return await cures(replay, bench, Variation("model", "behind the guard", guarded))
+        yield replace(server, client=client)
 
 
-def _recommend(replay: Replay, bench: Bench, advice: str, how: str, contrast: Contrast) -> None:
+async def _through(guard: Server, replay: Replay, bench: Bench, seed: int) -> Outcomes:
+    """A reply that the guard could only stop has still failed."""
+    (outcome,) = await play(guard, replay.case(bench, replay.given.request, seed))
+    if outcome.trial.note.get("action") != "stopped":
+        return [outcome]
+    outcome.trial.error = ""  # the guard's own, when nothing good was left
+    return [outcome._replace(symptom=typical(replay.outcomes).symptom)]
+
+
+async def _try(replay: Replay, bench: Bench, way: Way, advice: str, how: str) -> None:
+    contrast = Contrast(("as sent", "with the remedy"), _ALPHA, replay.outcomes)
+    for done in range(_MOST):
+        if contrast.differs or (done >= _FEWEST and (bench.seconds <= 0 or (not contrast.leans and done > _MOST // 4))):
+            break
+        contrast.control += await way(bench.seed())
     before, after = contrast.arms
-    advice += f" (failures fell from {before.failures} of {before.trials} to {after.failures} of {after.trials})"
+    if not after.trials:
+        return
+    counts = f"{after.failures} of {after.trials} failed, against {before.failures} of {before.trials} as sent"
+    if not contrast.leans:
+        bench.rule_out(how, f"It is no remedy: {counts}.")
+        return
+    advice += f" ({counts}{'' if contrast.differs else '; too few to be sure'})"
     bench.findings.next_steps.append(Note(advice, how))
     replay.mitigation = replay.mitigation or f"{advice}: {how}"

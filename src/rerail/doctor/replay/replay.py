@@ -41,7 +41,7 @@ class Replay:
 
     def case(self, bench: Bench, request: Request, seed: int | None = None, *, warmed: bool = False) -> Case:
         """A request that fixes its seed gets another each time, or all its trials would be one."""
-        body = request.body | {"model": bench.dialect.server.model}
+        body: Json = request.body | {"model": bench.dialect.server.model}
         if seed is not None and "seed" in body:
             body["seed"] = seed
         if seed is not None and "seed" in body.get("options", ()):
@@ -99,8 +99,8 @@ class Replay:
         arms, case = (arm("as sent", self.outcomes),), self.smallest or typical(self.outcomes).exhibit
         bench.found(
             Cause("model", Strength.LIKELY, evidence, self.mitigation, arms, case),
-            Cause("weight-quantization", Strength.LIKELY, "Coarse weights make that more frequent."),
-            Cause("kv-quantization", Strength.LIKELY, "So does a quantized KV cache, in a long conversation."),
+            Cause("weight-quantization", Strength.LIKELY, "Coarse weights make such failures more frequent."),
+            Cause("kv-quantization", Strength.LIKELY, "A quantized KV cache makes them more frequent as chats grow."),
         )
         if acceptance := bench.findings.setup.get("Draft acceptance"):
             drafts = (

@@ -41,7 +41,7 @@ async def vary(replay: Replay, bench: Bench) -> None:
     for variation in _variations(replay, bench):
         if bench.seconds <= 0:
             bench.skip(variation.cause, f"There was no time to try your request {variation.name}.")
-        elif contrast := await cures(replay, bench, variation):
+        elif contrast := await _cures(replay, bench, variation):
             evidence = f"Replies to your request {in_words(contrast.suspect)}, but not {variation.name}."
             # Any change may lead greedy decoding elsewhere, so its repeats prove less.
             by_luck = replay.ask.greedy and not variation.against and variation.cause in ("history", "bos")
@@ -51,7 +51,7 @@ async def vary(replay: Replay, bench: Bench) -> None:
                 return
 
 
-async def cures(replay: Replay, bench: Bench, variation: Variation) -> Contrast | None:
+async def _cures(replay: Replay, bench: Bench, variation: Variation) -> Contrast | None:
     rounds = min(ceil(2 / replay.rate.value), 12)
     screened = arm("", await bench.screen(variation.changed, 2, rounds))
     if not screened.trials:
@@ -63,7 +63,7 @@ async def cures(replay: Replay, bench: Bench, variation: Variation) -> Contrast 
         if contrast.differs:
             return contrast
         screened = contrast.arms[1]
-    if screened.failures and variation.cause != "model":
+    if screened.failures:
         reason = f"Your request also fails {variation.name} ({screened.failures} of {screened.trials})."
         bench.findings.ruled_out.append(Note(variation.cause, reason))
     return None
