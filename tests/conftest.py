@@ -1,3 +1,4 @@
+import signal
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from testbed.scripted import Scripted
 from tests.waiting import until
 
 pytest.register_assert_rewrite("tests.clients")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a run in the background inherits a deaf ear for Ctrl-C
 
 
 @dataclass

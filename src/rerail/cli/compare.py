@@ -1,9 +1,10 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from rerail.cli.errors import give_up
+from rerail.cli.options import ModelOption, SensitivityOption
 from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder
 
 MAX_SAMPLES = 1_000_000
@@ -75,14 +76,13 @@ def compare(
     max_rate: Annotated[
         float | None, typer.Option(parser=_share, metavar="RATE", help="Exit 1 if an arm fails more often, as in 2%.")
     ] = None,
-    sensitivity: Annotated[
-        Literal["low", "normal", "high"] | None,
-        typer.Option(help="How soon a loop or garble is confirmed.", show_default="normal"),
-    ] = None,
-    model: Annotated[str | None, typer.Option(help="The model to ask for.", show_default="a server's first")] = None,
+    sensitivity: SensitivityOption = None,
+    model: ModelOption = None,
     api_key: Annotated[
         str | None,
-        typer.Option(envvar="RERAIL_API_KEY", help="The first server's. Another takes URL,key_env=VARIABLE."),
+        typer.Option(
+            metavar="KEY", envvar="RERAIL_API_KEY", help="The first server's. Another takes URL,key_env=VARIABLE."
+        ),
     ] = None,
     save: Annotated[
         Path | None,
@@ -92,7 +92,7 @@ def compare(
     format: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
-    """Compare the failure rates of builds, models or settings with those of the first."""
+    """Compare failure rates of builds, models or settings."""
     from rerail.compare import gate
     from rerail.compare.arms import parse_arms, request_fields
     from rerail.compare.figures import figures_of

@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 from rerail.cli.errors import give_up
+from rerail.cli.options import FieldOption
 from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder
-from rerail.cli.scan import FieldOption
 
 
 def coverage(
@@ -28,7 +28,7 @@ def coverage(
     format: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
-    """Compare a calibration set with real traffic, or build one from it."""
+    """Check a calibration set against traffic, or build one."""
     from rerail.coverage import run
     from rerail.coverage.report import report_of
     from rerail.coverage.tokens import counter_for

@@ -5,12 +5,13 @@ from typing import Annotated
 import typer
 
 from rerail.cli.errors import give_up
+from rerail.cli.options import ApiKeyOption, ModelOption
 
 
 def demo(
     url: Annotated[str | None, typer.Argument(help="A server of yours, to run against it live.")] = None,
-    model: Annotated[str | None, typer.Option(help="The model to ask it for.", show_default="its first")] = None,
-    api_key: Annotated[str | None, typer.Option(envvar="RERAIL_API_KEY", help="Its API key.")] = None,
+    model: ModelOption = None,
+    api_key: ApiKeyOption = None,
 ) -> None:
     """See the guard at work, with nothing else to set up."""
     from rerail.demo import DemoError, show_live, show_recorded

@@ -1,20 +1,12 @@
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from rerail.cli.errors import give_up
+from rerail.cli.options import FieldOption, SensitivityOption
 from rerail.cli.output import FormatOption, OutputOption, emit
-
-FieldOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--field",
-        metavar="NAME=PATH",
-        help="Where an unknown format keeps its text, prompt, id and so on: a column or a JMESPath. May be repeated.",
-    ),
-]
 
 
 def scan(
@@ -22,9 +14,7 @@ def scan(
         list[Path] | None, typer.Argument(metavar="PATH", help="Files and folders; - or none for standard input.")
     ] = None,
     fields: FieldOption = None,
-    sensitivity: Annotated[
-        Literal["low", "normal", "high"], typer.Option(help="How soon a loop or garble is confirmed.")
-    ] = "normal",
+    sensitivity: SensitivityOption = None,
     workers: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Processes to detect with.", show_default="one a core")
     ] = None,
@@ -32,7 +22,7 @@ def scan(
     format: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
-    """Find failed replies in logs, transcripts and evaluation outputs."""
+    """Find failed replies in logs and transcripts."""
     from rerail.scan import files, run
     from rerail.scan.errors import ScanError
     from rerail.scan.formats.flat import Fields
@@ -46,7 +36,7 @@ def scan(
         logs = files.find(paths or [files.STDIN], written=[output])
         with progress_through(logs) as advance:
             tally = run.scan(
-                Logs(logs, Fields(fields or ()), advance), sensitivity=sensitivity, workers=workers, ray=ray
+                Logs(logs, Fields(fields or ()), advance), sensitivity=sensitivity or "normal", workers=workers, ray=ray
             )
         emit(report_of(tally), format, output)
     except ScanError as error:

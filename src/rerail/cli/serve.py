@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from rerail.cli.errors import give_up
+from rerail.cli.options import SENSITIVITY_HELP, Sensitivity
 
 
 def _option(name: str, text: str, **more: Any) -> Any:
@@ -36,10 +37,7 @@ def serve(
     max_reasoning: Annotated[
         int | None, _option("max-reasoning", "Close the reasoning after N tokens.", metavar="N")
     ] = None,
-    sensitivity: Annotated[
-        Literal["low", "normal", "high"] | None,
-        _option("sensitivity", "How soon a loop or garble is confirmed.", show_default="normal"),
-    ] = None,
+    sensitivity: Annotated[Sensitivity | None, _option("sensitivity", SENSITIVITY_HELP, show_default="normal")] = None,
     kinds: Annotated[
         list[str] | None,
         _option("kind", "Look only for loop, garble, runaway or leak. May be repeated.", metavar="KIND"),

@@ -1,0 +1,29 @@
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from rerail.cli import app
+
+
+def test_help_loads_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "rerail", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in loaded and "doctor" in result.stdout
+    assert not loaded & {"aiohttp", "asyncio", "msgspec", "numpy", "rerail.detection", "rich", "sqlalchemy", "torch"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("rerail co", ["coverage", "compare"]),
+        ("rerail lab s", ["serve", "sweep"]),
+        ("rerail doctor --bu", ["--budget"]),
+        ("rerail serve --mode h", ["heal"]),
+    ],
+)
+def test_a_shell_completes_commands_options_and_values(typed, offered):
+    env = {"_RERAIL_COMPLETE": "complete_bash", "COMP_WORDS": typed, "COMP_CWORD": str(typed.count(" "))}
+    assert CliRunner().invoke(app, env=env, prog_name="rerail").stdout.split() == offered
