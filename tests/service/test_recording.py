@@ -64,6 +64,14 @@ async def test_a_recorded_request_has_no_keys(served, tmp_path, caplog):
     assert not any(key in everything for key in (b"client-key", b"hunter22", b"sk-abcdef"))
 
 
+@pytest.mark.parametrize(("record", "advice"), [(True, "--request incident.json"), (False, "serve --record")])
+async def test_an_incident_shows_the_way_to_the_doctor(served, record, advice):
+    guard = await served(loops_once, record=record)
+    await say("chat", guard.url)
+    (incident,) = await guard.incidents()
+    assert advice in incidents(incident["id"]).stdout
+
+
 async def test_an_incident_is_one_line_of_the_log(served, caplog):
     guard = await served(loops_once)
     await say("chat", guard.url, model="m\x1b[2J\nforged")

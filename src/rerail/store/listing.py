@@ -25,7 +25,7 @@ def as_detail(incident: StoredIncident) -> Report:
         Excerpt(title(incident), incident.reason, incident.before, incident.after),
         Table(["Attempt", "Outcome"], attempts(incident)),
         Table(["Fact", "Value"], list(facts(incident).items())),
-        *(Sentence(hint, "note") for hint in hints(incident)),
+        *(Sentence(hint, "note") for hint in (*hints(incident), to_the_doctor(incident))),
     ]
     return Report(f"Incident {incident.id}", blocks, {"incidents": [msgspec.to_builtins(incident)]})
 
@@ -65,9 +65,11 @@ def facts(incident: StoredIncident) -> dict[str, str]:
 
 def hints(incident: StoredIncident) -> list[str]:
     history = "The history held degenerate text too, which --clean-history takes out."
-    recorded = "The request was recorded, and the JSON form has it."
-    return [
-        hint
-        for hint in (incident.advice, incident.degenerate_history and history, incident.request and recorded)
-        if isinstance(hint, str) and hint
-    ]
+    return [hint for hint in (incident.advice, history * bool(incident.degenerate_history)) if hint]
+
+
+def to_the_doctor(incident: StoredIncident) -> str:
+    if not incident.request:
+        return "To find the cause: rerail doctor URL. With rerail serve --record, it can replay the next such request."
+    export = f"rerail incidents {incident.id[:8]} --output incident.json"
+    return f"To find the cause, replay it on the engine: {export}; rerail doctor URL --request incident.json"
