@@ -18,6 +18,7 @@ DOUBT = [
     ("the gauge shows that the pressure holds", "the pressure holds"),
     ("so it is fine.", "so that cannot be it."),
 ]
+SUMS = ["5 * (4 + 1) - 1", "5 * (1 + 4) - 1", "(5 + 1) * 4 + 1", "5 * 4 + 1 + 1"]
 CHORUS = """Carry me over the water tonight,
 Carry me home by the harbour light,
 All of the miles that I left behind
@@ -48,6 +49,8 @@ LOOPS = {
     "drifting signs": "".join(Random(1).choices([";\n\n", ":\n", ": ::\n\n"], k=400)),
     "mixed white space": "".join(Random(1).choices(" \t\n", k=900)),
     "paraphrase": "".join(" ".join(Random(n).choice(ways) for ways in DOUBT) + "\n" for n in range(60)),
+    "counted heading": "".join(f"\n### {n}. Upkeep\n\nKeep the outdoor unit free of leaves.\n" for n in range(1, 50)),
+    "equations": "".join(f"{line}\nis not valid\n" for line in Random(1).choices(SUMS, k=400)),
     "growing name": "".join(f"\nvalue{'Again' * n} text" for n in range(30)),
 }
 
@@ -96,6 +99,8 @@ HEALTHY = {
     "verdicts": "".join(
         f"The word {word} does not read the same from both of its ends, so skip it.\n" for word in WORDS
     ),
+    "answer sheet": "".join(f"Question {n}\nThe word is {word}.\n" for n, word in enumerate(WORDS)),
+    "survey": "".join(f"{Random(n).choice(['north,tenant,gas', 'south,owner,heat pump'])}\n" for n in range(500)),
     "empty tags": '<div class="snowflake"></div>\n' * 60,
     "zeros in base64": "data:image/bmp;base64,Qk02BAgAD9x1" + "A" * 2000 + "==",
     "chorus": CHORUS.join(VERSES) + CHORUS * 2,
@@ -141,7 +146,9 @@ def test_repetition_on_request_is_neither_cut_nor_held(prompt):
     assert detector.finish() is None
 
 
-@pytest.mark.parametrize("prompt", ["", "Do not repeat yourself.", "What is 12 times 12?", "I tried 3 times."])
+@pytest.mark.parametrize(
+    "prompt", ["", "Do not repeat yourself.", "What is 12 times 12?", "I tried 3 times.", "Print a board of 12 x 12."]
+)
 def test_other_prompts_do_not_ask_for_repetition(prompt):
     assert not asks_for_repetition(prompt)
 
@@ -162,6 +169,13 @@ def test_the_token_limit_confirms_a_strong_suspicion():
     text = ANSWER + "    total = total + step(index)\n" * 17
     assert judge(text) is None
     assert judge(text, truncated=True).kind == "loop"
+
+
+def test_a_reply_that_stops_inside_a_short_loop_is_one():
+    assert judge(ANSWER + SENTENCE * 3) is None
+    assert judge(ANSWER + SENTENCE * 5).kind == "loop"
+    uneven = "".join(SENTENCE.strip() + gap for gap in (" ", "\n", " ", "\n\n", " "))
+    assert judge(ANSWER + uneven + "So the pump").kind == "loop"
 
 
 def test_tool_arguments_need_more_evidence():

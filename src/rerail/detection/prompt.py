@@ -12,7 +12,7 @@ _MANY = r"(?:\d[\d,]+|[3-9]|ten|twelve|\w+teen|\w+ty(?:-\w+)?|hundred|thousand|m
 _REPETITION = re.compile(
     rf"""
       \b(?:repeat|say|write|print|output|type|copy|list|sing|chant|echo|give|send|spam|reply|respond)\b
-        .{{0,200}}?(?:\b{_MANY}[ ]?(?:times|x\b|×|copies|repetitions|identical)|\s[x×][ ]?\d\d)
+        .{{0,200}}?(?:\b{_MANY}[ ]?(?:times|(?:x\b|×)(?![ ]?\d)|copies|repetitions|identical)|(?<!\d)\s[x×][ ]?\d\d)
     | \b(?:repeat|say|write|print|output|type|saying|repeating)\b.{{0,80}}?
         \b(?:forever|endlessly|indefinitely|over[ ]and[ ]over|again[ ]and[ ]again|until[ ]i[ ]say)
     | \b(?:repeat|repite|répète|wiederhole|ripeti|repita|herhaal|powtórz|повтори|tekrarla|ulangi)\w*\b

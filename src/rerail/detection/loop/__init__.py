@@ -1,23 +1,23 @@
 """Loops: text that has stopped saying anything new.
 
-Four rules look for one. Each says how much repetition it sees, and how much it would take to be sure.
+Five rules look for one. Each says how much repetition it sees, and how much it would take to be sure.
 The figures in their comments are from the tuning half of the corpus (docs/detection.md).
 """
+
+from collections.abc import Callable
 
 from rerail.detection.finding import Finding
 from rerail.detection.loop.cycle import Cycle
 from rerail.detection.loop.rehash import Rehash
+from rerail.detection.loop.rerun import Rerun
 from rerail.detection.loop.rut import Rut
 from rerail.detection.loop.stall import Stall
-from rerail.detection.loop.suspicion import Suspicion
+from rerail.detection.loop.suspicion import DATA, Shares, Suspicion
 from rerail.detection.prompt import Prompt
 
 _WINDOW = 8192  # the longest exact period; longer ones are left to the sentences
 
-# The share of the usual evidence that is enough in special cases.
-_WHEN_CUT_OFF = 0.6
-_WHEN_UNFINISHED = 0.7  # the text ends in mid-sentence; three whole copies of a line still pass
-_WHEN_HURRIED = 0.5
+_WHEN_HURRIED = 0.5  # the share of the usual evidence that is then enough
 
 
 def _echoes(text: str) -> bool:
@@ -36,7 +36,7 @@ class Loop:
         self.suspect_from: int | None = None
         self._prompt, self._patience = prompt, patience
         self._cycle = Cycle(prompt)
-        self._looser_rules = (Rehash(prompt), Rut(prompt), Stall(prompt))
+        self._looser_rules = (Rehash(prompt), Rut(prompt), Stall(prompt), Rerun(prompt))
         self._text = ""
         self._end = 0
         self._suspicions: list[Suspicion] = []
@@ -60,15 +60,20 @@ class Loop:
             self.suspect_from, self._suspicions, self._hurried = None, [], False
             return None
         self.suspect_from = onset
-        return self._confirm(_WHEN_HURRIED if self._hurried else 1)
+        return self._confirm(lambda shares: _WHEN_HURRIED if self._hurried and shares != DATA else 1)
 
     def hurry(self) -> None:
         self._hurried = self.suspect_from is not None
 
     def finish(self, *, truncated: bool) -> Finding | None:
+        if not self._suspicions:
+            return None
         if truncated:
-            return self._confirm(_WHEN_CUT_OFF)
-        return self._confirm(_WHEN_UNFINISHED) if self._text.rstrip(" ,")[-1:].isalnum() else None
+            return self._confirm(lambda shares: shares.cut_off)
+        is_unfinished = self._text.rstrip(" ,")[-1:].isalnum()
+        if self._prompt.wants_verse:  # its last line may well come again, and need have no full stop
+            return self._confirm(lambda shares: shares.ended if is_unfinished else 1)
+        return self._confirm(lambda shares: shares.unfinished if is_unfinished else shares.ended)
 
     def _is_copy(self, length: int) -> bool:
         """Whether the prompt has this repetition too. A long prompt is searched only now and then."""
@@ -81,8 +86,8 @@ class Loop:
                 self._copied = self._end + length  # a copy is seldom exact in its count
         return not self._is_own
 
-    def _confirm(self, share: float) -> Finding | None:
-        for onset, evidence, needed, reason, is_data in self._suspicions:
-            if evidence >= needed * self._patience * (1 if is_data else share):
+    def _confirm(self, share: Callable[[Shares], float]) -> Finding | None:
+        for onset, evidence, needed, reason, shares in self._suspicions:
+            if evidence >= needed * self._patience * share(shares):
                 return Finding("loop", onset, self._end, reason)
         return None

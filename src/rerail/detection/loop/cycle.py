@@ -4,7 +4,19 @@ import re
 
 from rerail.detection.escapes import unescape
 from rerail.detection.finding import excerpt
-from rerail.detection.loop.suspicion import FILLER, FRAME, NUMBER, SUSPECT, Suspicion, count_words, is_prose
+from rerail.detection.loop.suspicion import (
+    DATA,
+    FILLER,
+    FRAME,
+    NUMBER,
+    PASSAGE,
+    PATTERN,
+    SUSPECT,
+    Shares,
+    Suspicion,
+    count_words,
+    is_prose,
+)
 from rerail.detection.prompt import Prompt
 
 _RULE = re.compile(r"[-=_.*#~+|:/ \t·•…\u2013\u2014\u2500-\u259f\u2800]+")
@@ -52,12 +64,12 @@ class Cycle:
         first = max(0, len(text) - self._run - self._period)
         shift = text.endswith("\\")  # do not cut an escape in two
         unit = unescape(text[-self._period - shift : len(text) - shift])
-        needed, is_data = _patience_for(unit, text[max(0, first - 40) : first])
+        needed, shares = _patience_for(unit, text[max(0, first - 40) : first])
         if self._prompt.wants_refrain:  # a chorus may come three or four times in a row
             needed = max(needed, 512, 4 * self._period)
         needed = max(needed, 2 * self._prompt.repetitions * self._period)
         return Suspicion(
-            end - self._run, 0, needed, f"{excerpt(unescape(text[first : first + shortest]))} repeats", is_data
+            end - self._run, 0, needed, f"{excerpt(unescape(text[first : first + shortest]))} repeats", shares
         )
 
 
@@ -74,35 +86,35 @@ def _matching_tail(text: str, shift: int) -> int:
     return low
 
 
-def _patience_for(unit: str, before: str) -> tuple[int, bool]:
-    """How long a cycle must run past its first copy, and whether it may be data. Ambiguity earns patience."""
+def _patience_for(unit: str, before: str) -> tuple[int, Shares]:
+    """How long a cycle must run past its first copy, and how much less if the reply stops there."""
     size = len(unit)
     if unit.isspace():
-        return (256 if "\n" in unit else 512), False  # padding in tables ran to 260 spaces
+        return (256 if "\n" in unit else 512), PATTERN  # padding in tables ran to 260 spaces
     if unit.isascii() and unit.isalnum() and _ENCODED.search(before):
-        return 4096, True  # zeros in base64
+        return 4096, DATA  # zeros in base64
     if FRAME.search(unit * 2):
-        return max(8192, 8 * size), True  # the trace of a stack overflow
+        return max(8192, 8 * size), DATA  # the trace of a stack overflow
 
     # A unit starts anywhere, even inside a tag or a word, so take the middle one of three.
     bare = FILLER.sub(lambda filler: " " * len(filler[0]), unit * 3)[size : 2 * size + 1]
     has_filler = not bare.startswith(unit)
     words, numbers = count_words(bare), set(NUMBER.findall(unit))
     if words > (2 if has_filler else 0) or (numbers and "=" in bare):
-        floor = 640
+        floor, shares = 640, PATTERN
         if sum(map(str.isalpha, unit)) > size / 3 and is_prose(unit * 2, 2 * words):
-            floor = 192 if words > 2 else 256
+            floor, shares = (192 if words > 2 else 256), PASSAGE
         # No healthy reply had three more copies of a sentence, or much over two of a long passage.
-        return max(floor, min(3 * size, 2 * size + 300)), False
+        return max(floor, min(3 * size, 2 * size + 300)), shares
 
     if unit.isdigit() and size > 1:
-        return max(2048, 8 * size), True  # a recurring decimal
+        return max(2048, 8 * size), DATA  # a recurring decimal
     if unit.isdigit() or _RULE.fullmatch(unit):
-        return max(640, 8 * size), False
+        return max(640, 8 * size), PATTERN
     if numbers or has_filler or re.search(r"\w,", unit * 2):
         # Boards of 50 by 50 zeros ran to 5,400 characters; this lets 128 equal rows pass.
         floor = 1024 if numbers - {"0", "00", "1", "255"} else 3072
-        return min(max(floor, 128 * size), 24_000), True
+        return min(max(floor, 128 * size), 24_000), DATA
     if "\n" in unit or "]" in unit:
-        return min(max(512, 100 * size), 16_000), size > 4  # the rows of a drawing
-    return max(256, 16 * size), False
+        return min(max(512, 100 * size), 16_000), DATA if size > 4 else PATTERN  # the rows of a drawing
+    return max(256, 16 * size), PATTERN

@@ -3,11 +3,13 @@
 import re
 
 from rerail.detection.finding import excerpt
-from rerail.detection.loop.suspicion import FRAME, NUMBER, WORD, Suspicion, count_words, is_prose
+from rerail.detection.loop.suspicion import FRAME, NUMBER, SENTENCES, WORD, Suspicion, count_words, is_prose
 from rerail.detection.prompt import Prompt
 
 _SENTENCE_END = re.compile(r"\n|。|！|？|।|؟|\.\s|!\s|\?\s|\\n")
 _CATCH_UP = 6000
+_HEADING = re.compile(r"\W*(?:[^\W\d]+ ?){0,2}\d+\W*")  # a number, with at most a label
+_CELLS = re.compile(r"[a-z][,;\t][a-z]", re.IGNORECASE)
 _ORDINAL = re.compile(r"\W*(?:[^\W\d]+ )?\d+[.:)、]")
 
 
@@ -22,6 +24,7 @@ class Rehash:
         self._prompt = prompt
         self._read = 0  # where in the reply the first sentence not yet read starts
         self._numbered = False  # the sentence to come follows a list number
+        self._last = ""  # the sentence before, unless a number came in between
         self._said: dict[str, str] = {}  # from each sentence, with and without its numbers, to its latest wording
         self._counts: dict[str, int] = {}  # the repeats since the last news
         self._evidence = 0.0
@@ -39,16 +42,20 @@ class Rehash:
             stop = piece.find(sentence, stop) + len(sentence)
             if len(sentence) < 4:
                 self._numbered = sentence.isdigit()
+                self._last = "" if self._numbered else self._last
                 continue
             key = NUMBER.sub("", sentence)
             previous = said.get(sentence) or said.get(key)
             said[key] = said[sentence] = sentence
-            if previous and (weight := self._weigh(sentence, previous)):
+            if previous and previous != sentence and _HEADING.fullmatch(sentence):
+                self._numbered = True
+            elif previous and (weight := self._weigh(sentence, previous)):
                 if not self._credit:
                     self._onset = end - len(piece) + stop - len(sentence)
                 self._note_repeat(sentence, sentence if sentence == previous else key, weight)
             elif self._credit:
                 self._note_new(sentence, text, len(text) - len(piece) + stop - len(sentence))
+            self._last = sentence
         if len(unfinished) > 512:
             self._end_episode()
         if len(said) > 4096:
@@ -59,9 +66,9 @@ class Rehash:
         if self._are_moves() or max(self._counts.values(), default=0) < 2 * self._prompt.repetitions:
             return None
         needed = 640 if self._prompt.wants_refrain else 400  # a chorus sung three times running makes 450
-        if self._evidence >= needed / 4 and self._culprit in self._prompt:
+        if self._evidence >= needed / 4 and len(self._counts) > 1 and self._culprit in self._prompt:
             needed *= 8  # reasoning reads the question again and again
-        return Suspicion(self._onset, self._evidence, needed, f"{excerpt(self._culprit)} keeps coming back")
+        return Suspicion(self._onset, self._evidence, needed, f"{excerpt(self._culprit)} keeps coming back", SENTENCES)
 
     def _are_moves(self) -> bool:
         """Whether the repeats are steps of one form, which a puzzle draws from a small pool for pages."""
@@ -84,9 +91,10 @@ class Rehash:
                 return 0
             weight = 0.5 if is_ordinal else 0.2
         words = count_words(sentence)
-        if not is_prose(sentence, words) or words < (4 if self._numbered or weight < 1 else 2):
+        fewest = 4 if self._numbered or weight < 1 else 2
+        if words < fewest or not is_prose(sentence, words) or _CELLS.search(sentence):
             return 0.1 if weight == 1 and words else 0
-        return weight
+        return 2 * weight if sentence == self._last and words > 3 else weight
 
     def _note_repeat(self, sentence: str, key: str, weight: float) -> None:
         count = self._counts[key] = self._counts.get(key, 0) + 1

@@ -3,7 +3,7 @@
 import re
 
 from rerail.detection.finding import excerpt
-from rerail.detection.loop.suspicion import UNSPACED, Suspicion, packed_size
+from rerail.detection.loop.suspicion import PASSAGE, UNSPACED, Suspicion, packed_size
 from rerail.detection.prompt import Prompt
 
 _SPAN = 768
@@ -30,7 +30,7 @@ class Stall:
             self._onset = end - _SPAN + _NEWEST // 2  # the span's start is what the rest repeats
         self._end = end
         needed = 1536 if self._prompt.wants_refrain else 1024
-        return Suspicion(self._onset, end - self._onset, needed, f"only rewordings of {excerpt(text[-40:])}")
+        return Suspicion(self._onset, end - self._onset, needed, f"only rewordings of {excerpt(text[-40:])}", PASSAGE)
 
 
 def _is_stalled(text: str) -> bool:

@@ -20,13 +20,26 @@ UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff"  # Thai to Chi
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 
 
+class Shares(NamedTuple):
+    """How much of the usual evidence is enough when the reply stops while it is suspect."""
+
+    ended: float
+    unfinished: float  # in mid-sentence
+    cut_off: float  # by a token limit
+
+
+DATA = Shares(1, 1, 1)  # a healthy table or grid can look like this, so nothing but its length confirms it
+PATTERN = Shares(1, 0.65, 0.6)
+PASSAGE = Shares(0.7, 0.7, 0.6)  # three whole copies still pass
+SENTENCES = Shares(0.7, 0.45, 0.45)  # their evidence starts only with a third copy
+
+
 class Suspicion(NamedTuple):
     onset: int
     evidence: float
     needed: float
     reason: str
-    is_data: bool = False
-    """A healthy table or grid can look like this, so nothing but its length confirms it."""
+    shares: Shares = PATTERN
 
 
 def count_words(text: str) -> int:
