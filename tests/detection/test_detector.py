@@ -125,5 +125,7 @@ def test_memory_does_not_grow_with_the_reply():
 def test_the_public_surface_is_small_and_light():
     assert rerail.__all__ == ["Detector", "Finding", "detect"]
     assert [name for name in dir(Detector()) if name[0] != "_"] == ["feed", "finish", "suspect_from"]
-    script = "import sys, rerail; print({'socket', 'asyncio', 'aiohttp', 'typer', 'numpy'} & set(sys.modules))"
+    script = (
+        "import sys; from rerail import *; print({'socket', 'asyncio', 'aiohttp', 'typer', 'numpy'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
