@@ -69,18 +69,25 @@ def _kinds(arms: Sequence[Figures]) -> Iterator[Block]:
     measured = [arm for arm in arms if FAILED in arm.rates and arm.rates[FAILED].replies]
     kinds = kinds_in(arm.source for arm in arms)
     if met := [kind for kind in kinds if any(arm.rates[kind].failures for arm in measured)]:
-        yield RateChart("Kind", {f"{kind}: {arm.name}": arm.rates[kind] for kind in met for arm in measured})
+        rates = {_label(kind, arm.name, len(arms)): arm.rates[kind] for kind in met for arm in measured}
+        yield RateChart("Kind", rates)
         if unmet := [kind for kind in kinds if kind not in met]:
             highest = max(arm.rates[unmet[0]].high for arm in measured)
-            yield Sentence(f"No arm had {' or '.join(unmet)}: each rate is under {percent(highest)}.", "note")
+            yield Sentence(f"Not seen, and so each under {percent(highest)}: {', '.join(unmet)}.", "note")
 
 
 def _parts(facet: str, arms: list[tuple[str, dict[str, Rates]]], measures: Sequence[str]) -> Iterator[Block]:
     labels = list(dict.fromkeys(label for _, parts in arms for label in parts))
     for measure in measures if len(labels) > 1 else ():
-        rates = {f"{at}: {name}": parts[at][measure] for at in labels for name, parts in arms if at in parts}
+        rates = {
+            _label(at, name, len(arms)): parts[at][measure] for at in labels for name, parts in arms if at in parts
+        }
         if any(rate.failures for rate in rates.values()):
             yield RateChart(facet, rates, _TITLES[measure])
+
+
+def _label(part: str, arm: str, arms: int) -> str:
+    return f"{part}: {arm}" if arms > 1 else part
 
 
 def _costs(arms: Sequence[Figures]) -> Iterator[Block]:
