@@ -32,3 +32,11 @@ async def serving(engine):
         finally:
             driver.cancel()
             await asyncio.wait([driver])
+
+
+def logits_along(engine, prompt, continuation):
+    """Before each token of the continuation, as decoding meets them."""
+    from rerail.lab.engine.batch import forced, run
+
+    sequences = forced([prompt], [continuation])
+    return run(engine, sequences, scored=sequences)[0]

@@ -2,7 +2,8 @@
 
     python -m benchmarks.lab.guard results.jsonl --half report
 
-Both arms get the same requests and seeds, from a fresh engine. The results keep every text; a run resumes from them.
+The unguarded replies are recorded, and replayed to the guard as its first attempts, so that every arm meets the same
+failures at a real server's pace. Retries go to the engine, which still has its fault. A run resumes from its results.
 """
 
 import argparse
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import aiohttp
 
-from benchmarks.healing.measure import read_stream
+from benchmarks.healing.measure import Replayer, read_stream
 from rerail import detect
 from rerail.cli.lab.options import DEFAULT_MODEL
 from rerail.lab.engine.engine import Engine
@@ -34,54 +35,51 @@ TASKS = (
 )
 TOPICS = {
     "tuning": ("a bicycle", "the calendar"),
-    "report": ("a thermometer", "the post office", "a library", "sorting", "a lighthouse"),
+    "report": ("a thermometer", "the post office", "sorting", "a lighthouse"),
 }
 SETUPS = ["", *(name + ":tokens=96" * (name == "long-context") for name in FAULTS)]
-ARMS = ("direct", "guarded")
+ARMS = {"direct": None, "guarded": {}, "hold-all": {"hold": "all"}}
 EARLIER = [
     {"role": "user", "content": "Hello! I have a few questions for you today."},
     {"role": "assistant", "content": "Of course. What would you like to know?"},
 ]
-SAMPLING = {"temperature": 0.6, "max_tokens": 320, "stream": True}
-AT_ONCE = 8
+USAGE = {"include_usage": True, "continuous_usage_stats": True}  # which the guard would ask for
+SAMPLING = {"temperature": 0.6, "max_tokens": 320, "stream": True, "stream_options": USAGE}
 
 
-async def measure(model, fault, arm, prompts):
-    engine, slots = Engine(model, parse([fault] if fault else [])), asyncio.Semaphore(AT_ONCE)
+async def measure(model, fault, prompts, options, recorded):
+    """With `options` for the guard, through it. Each reply has its prompt and its stream."""
     history = EARLIER if fault == "stale-prefix" else []
     async with AsyncExitStack() as stack:
-        url = await stack.enter_async_context(serving(engine))
+        url = await stack.enter_async_context(serving(Engine(model, parse([fault] if fault else []))))
         http = await stack.enter_async_context(aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()))
         if history:  # the first turn, which fills the cache
             (await http.post(url + CHAT, json={"messages": history, "max_tokens": 1})).close()
-        if arm == "guarded":
-            proxy = Proxy(settings.load(None, {"upstream": url}), lambda outcome: None)
-            url = await stack.enter_async_context(listening(proxy.app))
+        if options is not None:
+            upstream = await stack.enter_async_context(listening(Replayer(http, url, recorded).app))
+            options = options | {"upstream": upstream, "engine": "vllm", "retry_share": 1}
+            url = await stack.enter_async_context(listening(Proxy(settings.load(None, options), lambda _: None).app))
 
-        async def ask(seed, prompt):
-            body = SAMPLING | {"messages": [*history, {"role": "user", "content": prompt}], "seed": seed}
-            async with slots, http.post(url + CHAT, json=body) as response:
-                return {"prompt": prompt} | read_stream(await response.read())
+        async def ask(number, prompt):
+            body = SAMPLING | {"messages": [*history, {"role": "user", "content": prompt}], "seed": number}
+            async with http.post(url + CHAT, json=body, headers={"Case": str(number)}) as response:
+                return {"prompt": prompt, "stream": await response.text()}
 
-        replies = await asyncio.gather(*(ask(*case) for case in enumerate(prompts)))
-    return {"fault": fault, "arm": arm, "generated": engine.counts["generation_tokens"], "replies": replies}
-
-
-def finding_in(reply):
-    return detect(reply["text"], prompt=reply["prompt"], truncated=reply["reason"] == "length")
+        return await asyncio.gather(*(ask(*case) for case in enumerate(prompts)))
 
 
-def ends_normally(reply):
-    return reply["reason"] == "stop" and bool(reply["text"].strip()) and not finding_in(reply)
+def outcome(reply):
+    got = read_stream(reply["stream"].encode())
+    failed = bool(detect(got["text"], prompt=reply["prompt"], truncated=got["reason"] == "length"))
+    normal = got["reason"] == "stop" and bool(got["text"].strip()) and not failed
+    return {"normal": normal, "failed": failed, "changed": bool(got["note"]) or got["reason"] == "error"}
 
 
-def row(direct, guarded):
-    def both(counted):
-        return " and ".join(f"{sum(map(bool, map(counted, arm['replies'])))}" for arm in (direct, guarded))
-
-    changed = sum(bool(reply["note"]) or reply["reason"] == "error" for reply in guarded["replies"])
-    tokens = f"{direct['generated']:,} and {guarded['generated']:,}"
-    return f"| {direct['fault'] or 'None'} | {both(ends_normally)} | {both(finding_in)} | {changed} | {tokens} |"
+def row(fault, arms):
+    outcomes = [[*map(outcome, replies)] for replies in arms]
+    columns = (("normal", outcomes), ("failed", outcomes), ("changed", outcomes[1:]))
+    cells = (" / ".join(str(sum(each[name] for each in arm)) for arm in shown) for name, shown in columns)
+    return f"| {fault or 'None'} | {' | '.join(cells)} |"
 
 
 def main():
@@ -89,20 +87,23 @@ def main():
     parser.add_argument("results", type=Path)
     parser.add_argument("--half", choices=TOPICS, default="report")
     parser.add_argument("--fault", action="append", help="Only this one. May be repeated.")
-    options = parser.parse_args()
-    prompts = [task.format(topic) for topic, task in product(TOPICS[options.half], TASKS)]
-    options.results.touch()
-    done = {(each["fault"], each["arm"]): each for each in map(json.loads, options.results.read_text().splitlines())}
+    parser.add_argument("--record", action="store_true", help="Only record the unguarded replies.")
+    args = parser.parse_args()
+    prompts = [task.format(topic) for topic, task in product(TOPICS[args.half], TASKS)]
+    arms = ["direct"] if args.record else [*ARMS]
+    args.results.touch()
+    saved = map(json.loads, args.results.read_text().splitlines())
+    done = {(each["fault"], each["arm"]): each["replies"] for each in saved if each["half"] == args.half}
     model = load(DEFAULT_MODEL)
-    print(f"Of {len(prompts)} replies, without and with the guard:\n")
-    print("| Fault | End normally | Hold a failure | Changed | Tokens generated |\n|---|--:|--:|--:|--:|")
-    for fault in options.fault or SETUPS:
-        for arm in ARMS:
-            if (fault, arm) not in done:
-                done[fault, arm] = asyncio.run(measure(model, fault, arm, prompts))
-                with options.results.open("a") as file:
-                    print(json.dumps(done[fault, arm]), file=file)
-        print(row(*(done[fault, arm] for arm in ARMS)), flush=True)
+    print(f"Of {len(prompts)} replies, {' / '.join(arms)}:\n")
+    print("| Fault | End normally | Hold a failure | Changed |\n|---|--:|--:|--:|")
+    for fault in args.fault or SETUPS:
+        for arm in (arm for arm in arms if (fault, arm) not in done):
+            replies = asyncio.run(measure(model, fault, prompts, ARMS[arm], done.get((fault, "direct"))))
+            done[fault, arm] = replies
+            with args.results.open("a") as file:
+                print(json.dumps({"half": args.half, "fault": fault, "arm": arm, "replies": replies}), file=file)
+        print(row(fault, [done[fault, arm] for arm in arms]), flush=True)
 
 
 if __name__ == "__main__":

@@ -4,12 +4,13 @@ from collections import Counter
 import pytest
 import torch
 
-from rerail.lab.engine.batch import force, generate
+from rerail.lab.engine.batch import generate
 from rerail.lab.engine.engine import Engine
 from rerail.lab.engine.ledger import Ledger
 from rerail.lab.engine.sampling import Sampling, adjusted, draw
 from rerail.lab.engine.sequence import Sequence
 from rerail.lab.faults import parse
+from testbed.lab import logits_along
 
 GREEDY = Sampling(temperature=0, max_tokens=40)
 SHARED = "All of these begin with the same two pages. "
@@ -50,7 +51,7 @@ def test_so_is_the_real_models_with_a_warm_cache_and_speculation(smollm):
 def test_forced_logits_are_those_of_one_pass(model):
     prompt, continuation = model.encode(SHARED), model.encode("and then it goes on")
     expected = model.network(torch.tensor([prompt + continuation])).logits[0, len(prompt) - 1 : -1]
-    [logits] = force(Engine(model, chunk=16), [prompt], [continuation])
+    logits = logits_along(Engine(model, chunk=16), prompt, continuation)
     torch.testing.assert_close(logits, expected, atol=2e-3, rtol=0)
 
 

@@ -4,13 +4,14 @@ import pytest
 import torch
 
 from rerail.lab import OscarCache
-from rerail.lab.engine.batch import force, generate
+from rerail.lab.engine.batch import generate
 from rerail.lab.engine.engine import Engine
 from rerail.lab.engine.ledger import Ledger
 from rerail.lab.engine.sampling import Sampling
 from rerail.lab.errors import LabError
 from rerail.lab.faults import FAULTS, describe, parse
 from rerail.lab.faults.weight_quantization import WeightQuantization
+from testbed.lab import logits_along
 
 GREEDY = Sampling(temperature=0, max_tokens=24, ignore_eos=True)
 TEXT = "Each of these prompts fills four pages of the cache, or nearly so."
@@ -23,24 +24,24 @@ def outputs(engine, prompts):
 def first_difference(model, fault):
     """The first position whose logits the fault changes, with one token of prompt."""
     tokens = model.encode(TEXT)
-    [got], [want] = (force(Engine(model, faults), [tokens[:1]], [tokens[1:]]) for faults in (parse([fault]), []))
+    got, want = (logits_along(Engine(model, faults), tokens[:1], tokens[1:]) for faults in (parse([fault]), []))
     return next((position for position, gap in enumerate((got - want).abs().amax(1)) if not gap < 0.01), None)
 
 
 def test_the_kv_fault_gives_the_logits_of_oscar_cache(model):
     prompt, continuation = model.encode(TEXT), model.encode("and twenty more to go")
     engine = Engine(model, parse(["kv-quantization:bits=4,rotation=hadamard,prefix=4,recent=8"]))
-    [logits] = force(engine, [prompt], [continuation])
+    logits = logits_along(engine, prompt, continuation)
     cache = OscarCache(model.network.config, bits=4, rotation="hadamard", prefix=4, recent=8)
     expected = model.network.generate(
         torch.tensor([prompt]),
-        past_key_values=cache,
+        cache=cache,
         max_new_tokens=len(continuation),
         prefix_allowed_tokens_fn=lambda _, ids: [continuation[len(ids) - len(prompt)]],
         output_logits=True,
         return_dict_in_generate=True,
     )
-    [exact] = force(Engine(model), [prompt], [continuation])
+    exact = logits_along(Engine(model), prompt, continuation)
     assert (logits - torch.cat(expected.logits)).abs().mean() < (logits - exact).abs().mean() / 10
 
 

@@ -41,9 +41,7 @@ def regret(smollm):
     def regret(reply):
         ids = torch.tensor([reply.tokens[:-1]])
         logits = smollm.network(ids, logits_to_keep=len(reply.output)).logits[0]
-        lost = logits.amax(1) - logits[range(len(reply.output)), reply.output]
-        print("REGRET", float(lost.sum()), len(reply.prompt), repr(smollm.tokenizer.decode(reply.output)))
-        return lost
+        return logits.amax(1) - logits[range(len(reply.output)), reply.output]
 
     return regret
 
@@ -101,7 +99,6 @@ async def test_a_foreign_template_spoils_a_chat_and_not_a_raw_prompt(having, smo
     async with serving(having("template")) as url:
         chat = await (await http.post(f"{url}/v1/chat/completions", json=greedy | {"messages": messages})).json()
         raw = await (await http.post(f"{url}/v1/completions", json=greedy | {"prompt": smollm.chat(messages)})).json()
-    print("REGRET", chat)
     assert [reply["choices"][0]["finish_reason"] for reply in (chat, raw)] == ["length", "stop"]
 
 

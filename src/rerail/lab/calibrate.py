@@ -22,6 +22,7 @@ from rerail.scan.reading import Logs
 from rerail.scan.source import Source
 from rerail.wire.events import Json
 
+_EXAMPLE = '{"messages": [{"role": "user", "content": "Hi"}]}'
 _TAPPED = "rerail_tapped"
 _Tap = Callable[[int, Tensor, Tensor, Tensor], None]
 
@@ -31,7 +32,7 @@ def requests_of(path: Path) -> tuple[list[Json], list[Source]]:
     logs = Logs(files.find([path]), Fields(prompts_suffice=True))
     requests = [ready_to_send(request) for request, _ in requests_in(logs, with_answers=True) if request["messages"]]
     if not requests:
-        raise nothing_read("request", list(logs.sources.values()), "None of its lines has a list of messages.")
+        raise nothing_read("request", list(logs.sources.values()), f"Each line should be a chat request: {_EXAMPLE}")
     return requests, list(logs.sources.values())
 
 

@@ -12,6 +12,7 @@ _FAULT_HELP = (
     "As for serve, with | between the values to try: 'kv-quantization:bits=2|4,rotation=none|hadamard'. "
     "Each --fault adds its own cells; + joins faults in one cell."
 )
+_SAMPLES_HELP = "Replies in each cell. Prompts are taken in order, and again if they run out."
 _JOURNAL_HELP = "Keep the results here, and compute only those that it lacks."
 
 
@@ -22,7 +23,7 @@ def sweep(
     lengths: Annotated[
         str, typer.Option(metavar="N,N…", help="Context lengths in tokens.", show_default="the prompts' own")
     ] = "0",
-    samples: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="Replies in each cell.")] = 16,
+    samples: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help=_SAMPLES_HELP)] = 16,
     max_tokens: Annotated[int, typer.Option(min=1, metavar="N", help="The longest reply.")] = 256,
     temperature: Annotated[float, typer.Option(min=0, max=2, metavar="T", help="0 is greedy.")] = 0.7,
     fields: Annotated[
@@ -34,7 +35,10 @@ def sweep(
     format: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
-    """Measure a grid of quantizations and faults. The same command goes on after an interruption."""
+    """Measure a grid of quantizations and faults.
+
+    With --output FILE.html, the tables have charts. The same command goes on after an interruption.
+    """
     if output and output.resolve() in [path.resolve() for path in [*prompts, journal] if path]:
         give_up(f"{output} is an input, and would be overwritten. Write to another file.")
     contexts = _lengths(lengths)
@@ -54,6 +58,8 @@ def sweep(
             results = run.sweep(plan, cells, journal)
         except TrialError as error:
             give_up(str(error))
+        except KeyboardInterrupt:
+            give_up("Interrupted. The same command goes on from here.")
     emit(report_of(plan, results, source.sources), format, output)
 
 

@@ -1,41 +1,45 @@
 """The engine without a server: many prompts in, and their replies or logits out."""
 
+from collections.abc import Iterable
+
 import msgspec
 import torch
 
 from rerail.lab.engine.engine import Engine
 from rerail.lab.engine.sampling import Sampling
 from rerail.lab.engine.sequence import Sequence
-from rerail.lab.errors import LabError
 
 
-def generate(engine: Engine, prompts: list[list[int]], sampling: Sampling) -> list[Sequence]:
-    """Runs the prompts together. With a seed, each gets that seed plus its index."""
-    sequences = [Sequence(prompt, nth(sampling, index), str(index)) for index, prompt in enumerate(prompts)]
+def sampled(prompts: list[list[int]], sampling: Sampling) -> list[Sequence]:
+    """With a seed, each gets that seed plus its index."""
+    return [Sequence(prompt, nth(sampling, index), str(index)) for index, prompt in enumerate(prompts)]
+
+
+def forced(prompts: list[list[int]], continuations: list[list[int]]) -> list[Sequence]:
+    """Their tokens are fed one at a time, so the cache ages as it does in decoding. A verifier is not consulted."""
+    return [
+        Sequence(prompt, Sampling(max_tokens=len(continuation), ignore_eos=True), forced=continuation)
+        for prompt, continuation in zip(prompts, continuations, strict=True)
+    ]
+
+
+def run(
+    engine: Engine, sequences: Iterable[Sequence], scored: Iterable[Sequence] = (), most: int | None = None
+) -> list[torch.Tensor]:
+    """Runs them together. Gives the logits before the first `most` tokens of the `scored`, as [tokens, vocabulary]."""
+    rows: dict[Sequence, list[torch.Tensor]] = {sequence: [] for sequence in scored}
     for sequence in sequences:
         engine.add(sequence)
     while engine.busy:
-        engine.step()
-    return sequences
-
-
-def force(engine: Engine, prompts: list[list[int]], continuations: list[list[int]]) -> list[torch.Tensor]:
-    """The logits before each token of each continuation, as [tokens, vocabulary].
-
-    The tokens are fed one at a time, so the cache ages as it does in decoding. A verifier is not consulted.
-    """
-    rows: dict[Sequence, list[torch.Tensor]] = {}
-    for index, (prompt, continuation) in enumerate(zip(prompts, continuations, strict=True)):
-        if not 0 < len(continuation) <= engine.context - len(prompt):
-            raise LabError(f"A continuation needs a token or more, and must fit in {engine.context} with its prompt.")
-        sampling = Sampling(max_tokens=len(continuation), ignore_eos=True)
-        sequence = Sequence(prompt, sampling, str(index), forced=continuation)
-        engine.add(sequence)
-        rows[sequence] = []
-    while engine.busy:
         for token in engine.step():
-            rows[token.sequence].append(token.logits)
+            if (logits := rows.get(token.sequence)) is not None and len(logits) != most:
+                logits.append(token.logits.clone())  # a view would keep the whole step's logits
     return [torch.stack(logits) for logits in rows.values()]
+
+
+def generate(engine: Engine, prompts: list[list[int]], sampling: Sampling) -> list[Sequence]:
+    run(engine, sequences := sampled(prompts, sampling))
+    return sequences
 
 
 def nth(sampling: Sampling, index: int) -> Sampling:

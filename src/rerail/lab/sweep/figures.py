@@ -35,10 +35,10 @@ class Figures:
 
         scored = [sample.scored for sample in samples]
         self.scored = sum(scored)
-        self.top1 = sum(sample.agreed for sample in samples) / self.scored
-        own, others = ([sample.divergence for sample in each.samples] for each in (result, base))
-        self.divergence = ratio(own, scored)
-        self.relative = ratio(own, others) if sum(filter(None, others)) > _NOISE * self.scored else None
+        self.top1 = ratio([sample.agreed for sample in samples], scored)
+        own, others = _divergences(result), _divergences(base)
+        self.divergence = ratio(own, scored) if own else None
+        self.relative = ratio(own, others) if own and sum(others) > _NOISE * self.scored else None
 
         kv, weights = self.cell.find(KvQuantization), self.cell.find(WeightQuantization)
         self.kv_bits = fmean(kv.bits_per_element(model.head_dim, s.context) if kv else UNQUANTIZED for s in samples)
@@ -48,14 +48,18 @@ class Figures:
         self.drafts_inside = _totals([sample.drafts_inside for sample in samples])
 
 
-def ratio(above: Sequence[float | None], below: Sequence[float | None]) -> Estimate | None:
-    """Of two sums, with a 95% bootstrap interval. Whole replies are drawn, since their tokens are not independent."""
-    if None in above or None in below:
-        return None
+def ratio(above: Sequence[float], below: Sequence[float]) -> Estimate:
+    """Of two sums, with a 95% Bayesian bootstrap interval. It weights whole replies, whose tokens go together."""
     pairs = np.array([above, below], dtype=float)
     counts = np.random.default_rng(0).dirichlet(np.ones(len(above)), _RESAMPLES)
     low, high = np.quantile(np.divide(*pairs @ counts.T), [0.025, 0.975])
     return Estimate(float(np.divide(*pairs.sum(1))), float(low), float(high))
+
+
+def _divergences(result: Result) -> list[float]:
+    """Of every reply, or of none if one is not finite."""
+    finite = [sample.divergence for sample in result.samples if sample.divergence is not None]
+    return finite if len(finite) == len(result.samples) else []
 
 
 def _totals(pairs: Sequence[tuple[int, int]]) -> tuple[int, int]:

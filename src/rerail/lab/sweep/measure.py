@@ -7,7 +7,7 @@ import torch
 from msgspec import Struct
 
 from rerail.detection import detect
-from rerail.lab.engine.batch import force, generate
+from rerail.lab.engine.batch import forced, generate, run, sampled
 from rerail.lab.engine.engine import Engine
 from rerail.lab.engine.sampling import Sampling
 from rerail.lab.engine.sequence import Draft, Sequence
@@ -50,8 +50,9 @@ class Batch:
         prompts = [self._plan.prompt(sample, self._length, engine.chat_template) for sample in self._samples]
         if needs_hits:
             generate(engine, prompts, Sampling(max_tokens=1, temperature=0))
-        replies = generate(engine, prompts, self._plan.sampling(self._samples.start))
-        return replies, force(engine, prompts, [reply.output[:_SCORED] for reply in reference or replies])
+        replies = sampled(prompts, self._plan.sampling(self._samples.start))
+        along = forced(prompts, [reply.output[:_SCORED] for reply in reference]) if reference else []
+        return replies, run(engine, replies + along, scored=along or replies, most=_SCORED)
 
     def _sample(self, number: int, reply: Sequence, expected: torch.Tensor, found: torch.Tensor) -> Sample:
         model, cut = self._plan.model, reply.finish == "length"

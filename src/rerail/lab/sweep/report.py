@@ -8,7 +8,7 @@ from rerail.lab.faults.speculation import Speculation
 from rerail.lab.sweep.figures import Estimate, Figures
 from rerail.lab.sweep.plan import Plan
 from rerail.lab.sweep.run import Result
-from rerail.report import Block, Heading, RateChart, Report, Sentence, Table, counted, percent
+from rerail.report import Block, Heading, IntervalChart, RateChart, Report, Sentence, Table, counted, percent
 from rerail.scan import accounts
 from rerail.scan.source import Source
 from rerail.wire.events import Json
@@ -41,13 +41,14 @@ def _blocks(plan: Plan, figures: Sequence[Figures]) -> Iterator[Block]:
         each.cell.label.removeprefix(shared) + (f" at {each.length:,}" if each.length else ""): each for each in figures
     }
     yield Heading("Agreement with the faultless model")
-    yield Table(
-        ["Cell", "KV bits", "Weight bits", "Top-1", "KL", "KL to first"],
+    agreement = Table(
+        ["Cell", "KV bits", "Weight bits", "KL", "KL to first", "Top-1"],
         [[label, *_agreement(each)] for label, each in rows.items()],
     )
+    yield IntervalChart(agreement, [(*each.top1, False) for each in figures])
     yield Sentence(
         "KL is in nats a token, while decoding the faultless model's replies. In brackets are 95% intervals. "
-        "The last column divides by the first fault's KL, reply by reply: an interval round 1 shows no difference.",
+        "KL to first divides by the first fault's on the same replies: an interval that holds 1 shows no difference.",
         "note",
     )
     yield Heading("Failures")
@@ -70,7 +71,8 @@ def _agreement(figures: Figures) -> list[str | None]:
     bits = [f"{round(bits, 2):g}" for bits in (figures.kv_bits, figures.weight_bits)]
     if not figures.cell.faults:
         return [*bits, None, None, None]
-    return [*bits, percent(figures.top1), _shown(figures.divergence, 3) or "not finite", _shown(figures.relative, 2)]
+    divergence = _shown(figures.divergence, 3) or "not finite"
+    return [*bits, divergence, _shown(figures.relative, 2), percent(figures.top1.value)]
 
 
 def _shown(estimate: Estimate | None, digits: int) -> str | None:
@@ -94,7 +96,7 @@ def _as_json(figures: Figures) -> Json:
         "kinds": dict(figures.kinds),
         "cut": figures.cut,
         "scored_tokens": figures.scored,
-        "top1": figures.top1,
+        "top1": figures.top1._asdict(),
         "kl": figures.divergence._asdict() if figures.divergence else None,
         "kl_to_first": figures.relative._asdict() if figures.relative else None,
         "kv_bits": figures.kv_bits,
