@@ -36,7 +36,7 @@ class Attempt:
 
     def resume(self, kept: list[Text], prefill: int, *, since: float) -> None:
         """Starts a retry with the good text of the attempt before that has not gone out."""
-        self.holdback.native = False
+        self.holdback.native, self.choices[0].failed_before = False, True
         self.take([Frame(b"", [event]) for event in kept], since)
         self.count.seen, self.count.prefill = 0, prefill
 

@@ -12,6 +12,7 @@ from rerail.wire.events import Channel, End
 
 _MARKUP_KINDS = frozenset({"runaway", "leak"})
 _FLOOD_TOKENS = 24  # Ollama gives up after 31 equal tokens
+_STILL_SUSPECT = "still suspect at the token limit"
 _CALL_HEADER = 200  # characters of markup in which the tool's name is expected
 
 
@@ -24,6 +25,7 @@ class Choice:
         self.failure: Failure | None = None
         self.failed_track: Track | None = None
         self.remark: Failure | None = None  # worth recording, but no reason to act
+        self.failed_before = False  # in an earlier attempt, so a doubt now counts against it
         self._ask, self._policy, self._delivery = ask, policy, delivery
         self._model = f"{ask.model} {policy.served_model}".strip()
 
@@ -88,8 +90,18 @@ class Choice:
                 self.remark = last.failure(found.kind, found.reason, found.onset)
         elif end.reason == "stop" and not truncated and not self.calls and not end.stop_sequence:
             self._check_answer(last)
-        if truncated and suspect_from is not None:
-            self.remark = self.remark or last.failure("suspect", "still suspect at the token limit", suspect_from)
+        if truncated:
+            self._check_cut_off(last, suspect_from)
+
+    def _check_cut_off(self, last: Track, suspect_from: int | None) -> None:
+        had_room = not self._ask.max_tokens or self._ask.max_tokens >= _FLOOD_TOKENS
+        if suspect_from is not None and self.failed_before:
+            self.fail(last, "suspect", _STILL_SUSPECT, suspect_from)
+        elif suspect_from is not None:
+            self.remark = self.remark or last.failure("suspect", _STILL_SUSPECT, suspect_from)
+        # NaN logits give a token that engines hide. A retry would only spend the whole limit again.
+        elif had_room and not self.calls and not any(track.length for track in self.tracks):
+            self.remark = last.failure("empty", "the reply met its token limit with no text", 0)
 
     def _check_answer(self, last: Track) -> None:
         call_at, body = last.watch.call_at, self._ask.portable.body

@@ -26,6 +26,8 @@ class Climb:
         """A rung is climbed once a channel: a penalty that failed in the reasoning may still help the answer."""
         self._deadline = self._deadline or now + RETRY_SECONDS
         self._channel = situation.failure.channel
+        if situation.failure.kind == "garble":  # a penalty turns a damaged model's loop into salad
+            self._last = replace(self._last, penalty=0)
         self._options = options(situation, replace(self._last, keep=keep), self._tried[self._channel])
 
     def propose(self, now: float) -> Retry | None:

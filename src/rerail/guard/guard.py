@@ -121,7 +121,8 @@ class Guard:
         # A turn that is over needs no healing, unless it ended before there was an answer.
         over = failure.kind == "runaway" and failure.channel != "reasoning"
         heals = self._policy.mode == "heal" and self._ask.translates
-        if heals and not (over or attempt.exhausted or self._delivery.overdue):
+        spent = attempt.exhausted or failure.kind == "suspect"  # the retries' tokens, or the client's
+        if heals and not (over or spent or self._delivery.overdue):
             self._climb.plan(Situation(self._ask, self._policy, failure, nothing_sent=not sent), self._prefix(), now)
             return self._next(now)
         if over and self.retry:

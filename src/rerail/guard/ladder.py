@@ -125,6 +125,8 @@ def options(now: Situation, last: Retry, tried: Container[Rung]) -> Iterator[tup
         if now.nothing_sent and retry.keep and rung is not close_reasoning:
             afresh = replace(retry, keep=Prefix())
             # The text before a loop leads back into it, unless something more than the seed changes.
-            ways = [afresh] if rung is reseed or now.ask.bare else [retry, afresh]
+            # The text before garble came from the same cache, and garble's onset is often found late.
+            tainted = rung in (reseed, bypass_cache, bypass_cache_of_history)
+            ways = [afresh] if tainted or now.ask.bare else [retry, afresh]
         for way in ways:
             yield rung, way
