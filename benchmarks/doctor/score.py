@@ -17,8 +17,8 @@ from rerail.trials.journal import Journal
 
 
 def examine(url, budget, *options):
-    command = [sys.executable, "-m", "rerail", "doctor", url, "--budget", str(budget), "--format", "json", *options]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
+    command = [sys.executable, "-m", "rerail", "doctor", url, "--budget", str(budget), "--format", "json"]
+    return json.loads(subprocess.run([*command, *options], stdout=subprocess.PIPE, check=False).stdout)
 
 
 def show(rows):
@@ -28,9 +28,9 @@ def show(rows):
         row["first"] = next((cause["id"] for cause in report["causes"]), "")
         cells = row["setup"], row["truth"] or "healthy", report["verdict"], row["first"], report["setup"]["Traffic"]
         print(f"| {' | '.join(cells)} |")
-    faulty = [row["first"] == row["truth"] for row in rows if row["truth"]]
+    faulty = [(row["report"]["verdict"], row["first"]) == ("problem", row["truth"]) for row in rows if row["truth"]]
     healthy = [row["report"]["verdict"] for row in rows if not row["truth"]]
-    print(f"\nThe true cause ranks first in {sum(faulty)} of {len(faulty)} runs.")
+    print(f"\nThe verdict is a problem, with the true cause first, in {sum(faulty)} of {len(faulty)} runs.")
     print(
         f"Of {len(healthy)} healthy setups, {healthy.count('clean')} are clean, {healthy.count('problem')} a problem."
     )
@@ -40,16 +40,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
     parser.add_argument("--budget", type=float, default=300)
-    parser.add_argument("--only", default="", help="run only the setups whose name this pattern finds")
+    parser.add_argument("--only", default="", help="run and show only the setups whose name this pattern finds")
     options = parser.parse_args()
     journal = Journal(options.results, "doctor_benchmark", 1, dict)
     journal.resume({})
-    for name, (truth, start) in SETUPS.items():
-        if re.search(options.only, name) and all(row["setup"] != name for row in journal.rows):
+    chosen = [name for name in SETUPS if re.search(options.only, name)]
+    for name in chosen:
+        if all(row["setup"] != name for row in journal.rows):
+            truth, start = SETUPS[name]
             with start() as url:
                 report = examine(url, options.budget)
             journal.add({"setup": name, "truth": truth, "budget": options.budget, "report": report})
-    show(journal.rows)
+    show([row for row in journal.rows if row["setup"] in chosen])
 
 
 if __name__ == "__main__":

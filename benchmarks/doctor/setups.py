@@ -1,4 +1,7 @@
-"""Servers whose truth is known: the cause that should rank first, or None if healthy, and how to start each."""
+"""Servers whose truth is known: the cause that should rank first, or None if healthy, and how to start each.
+
+Those that are held out must not be used to tune the doctor.
+"""
 
 from functools import partial
 
@@ -28,6 +31,15 @@ SETUPS = {
     "llama.cpp, repeat penalty 2": ("sampling", _llamacpp("--repeat-penalty 2 --repeat-last-n -1")),
     "llama.cpp, special tokens shown": ("parser", _llamacpp("--special")),
     "Ollama, num_ctx 512": ("context-length", partial(ollama, smol="PARAMETER num_ctx 512")),
+    "held out: lab, half the hits stale": ("prefix-cache", partial(lab, "stale-prefix:rate=0.5")),
+    "held out: lab, Gemma's template": ("chat-template", partial(lab, "template:family=gemma")),
+    "held out: lab, int3 weights in groups": (
+        "weight-quantization",
+        partial(lab, "weight-quantization:format=int3,group=64"),
+    ),
+    "held out: llama.cpp, RoPE base 4000": ("context-length", _llamacpp("--rope-freq-base 4000")),
+    "held out: llama.cpp, Llama 2's template": ("chat-template", _llamacpp("--no-jinja --chat-template llama2")),
+    "held out: llama.cpp, EOS ignored": ("stop-set", _llamacpp("--ignore-eos")),
     "llama.cpp": (None, llamacpp),
     "llama.cpp, Q4_0": (None, _llamacpp("", "Q4_0")),
     "llama.cpp, F16 in one slot": (None, _llamacpp("-np 1", "F16")),

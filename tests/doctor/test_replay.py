@@ -47,7 +47,7 @@ async def test_a_conversation_is_sent_turn_by_turn_and_then_shrunk(saved):
 
 
 async def test_a_request_that_does_not_fail_again_is_not_called_clean(saved):
-    report = await examine(Patient(speed=100), request=saved(SESSION))
+    report = await examine(Patient(), request=saved(SESSION))
     assert report["verdict"] == "inconclusive" and "not reproduced" in report["doubts"][0]
 
 

@@ -43,12 +43,12 @@ async def test_b_gets_a_loop_rate_and_a_remedy_that_keeps_its_sampling(saved):
     def loops(call):
         if "changelog" in call.prompt:
             is_closed = "continue_final_message" in call.body
-            return Reply(ANSWER) if is_closed or luck.random() > 0.4 else Reply("", THOUGHT + TWO_LINES * 40)
+            return Reply(ANSWER) if is_closed or luck.random() > 0.4 else Reply("", THOUGHT + TWO_LINES * 12)
         return None
 
     sampling = {"temperature": 1, "top_p": 0.95}
     body = {"messages": [*agent_conversation(600, 1), user("What does the changelog say of retries?")]} | sampling
-    report = await examine(Patient(loops, drafts=True, speed=1000), request=saved(body), launch=saved(DCP))
+    report = await examine(Patient(loops, drafts=True, speed=300), request=saved(body), launch=saved(DCP))
     assert report["request"]["low"] < 0.4 < report["request"]["high"] and report["causes"][0]["symptom"] == "loop"
     guard, *_, restart = report["next_steps"]
     assert "--keep-sampling" in guard["text"] and "(0 of " in guard["subject"]

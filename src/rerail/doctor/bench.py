@@ -128,9 +128,12 @@ class Bench:
         The screen counts too if there are earlier trials of the other arm to hold it `against`.
         """
         contrast = Contrast(names, alpha, [*screened] if against else [], [*against])
-        patience = len(contrast.suspect) + min(ceil(3 / max(share(arm("", screened)), 1e-3)), _MOST_PATIENT)
         self.contrasts.append(contrast)
-        while self.seconds_to_confirm > 0 or (contrast.is_near and monotonic() < self.end):
+        seen = share(arm("", screened))
+        patience = len(contrast.suspect) + min(ceil(3 / max(seen, 1e-3)), _MOST_PATIENT)
+        # The stronger the sign, the more of the other experiments' time it may take.
+        faint_until = max(self.screen_until, monotonic() + self.seconds_to_confirm * min(1.5 * seen, 1))
+        while monotonic() < (self.end if contrast.is_near else self.confirm_until if contrast.is_open else faint_until):
             suspect, control = await both(self.seed())
             contrast.suspect += suspect
             contrast.control += control

@@ -47,9 +47,9 @@ SHORT_CHATS = (
     Step("Failures that nothing cures", damage.run, 1),
 )
 CONDITIONS = (
+    Step("Default sampling", sampling.defaults, 2, "sampling"),
     Step("Cold against warm cache", cache.run, 2, "prefix-cache", vital=True),
     Step("Alone against under load", load.run, 3, "concurrency", vital=True),
-    Step("Default sampling", sampling.defaults, 2, "sampling"),
     Step("A ladder of lengths", length.run, 8, "context-length", vital=True),
 )
 FEATURES = (

@@ -89,7 +89,8 @@ class Examination:
         bench = self._bench
         await self._meet()
         await self._take(self._waiting, end)
-        while not bench.halted and not bench.has_found() and 0 < len(bench.ordinary) < self._enough:
+        has_failure = self._replay and self._replay.rate.failures > 1
+        while not (bench.halted or bench.has_found() or has_failure) and 0 < len(bench.ordinary) < self._enough:
             before, bench.effort = len(bench.ordinary), bench.effort * 2
             await self._take(list(plan.AGAIN), end)
             if len(bench.ordinary) == before or end - monotonic() < self.seconds / 10:

@@ -9,9 +9,9 @@ from rerail.doctor.tasks import echo
 from rerail.report import Rate
 
 # Shares of our short tasks, which a rate must pass at the low end of its interval. A sound 135M model fails about 2%.
-_UNUSUAL, _BEYOND_ANY_HABIT = 0.12, 0.4
+_UNUSUAL, _BEYOND_ANY_HABIT = 0.12, 0.22
 _NO_HABITS = ("garble", "runaway")
-_ROUNDS = 8
+_ROUNDS = 12
 _OTHERS: dict[CauseId, str] = {
     "kv-quantization": "A quantized KV cache spoils replies whatever the request.",
     "corrupt-files": "A damaged download spoils replies whatever the request.",
@@ -29,9 +29,9 @@ async def run(bench: Bench) -> None:
     """The arms that the cures were tried against are fresh trials of this too."""
     if not (make := bench.trouble) or bench.has_found("chat-template"):
         return
-    short = bench.ordinary
     for done in range(_ROUNDS):
-        await bench.screen(bench.way(echo if done % 2 else make), 2, 4)
+        await bench.screen(bench.way(make if done % 2 else echo), 3, 4)
+        short = _worst(bench.ordinary)
         if _low(short) > _BEYOND_ANY_HABIT:
             blame(bench, short, f"Replies to the shortest tasks {in_words(short)}, and no request mends them.")
             bench.halted = "Even the shortest tasks fail."
@@ -44,8 +44,8 @@ async def run(bench: Bench) -> None:
 def conclude(bench: Bench) -> None:
     """Judges all our requests together, once no experiment has tied their failures to a condition."""
     unsettled = {id(outcome.trial) for contrast in bench.contrasts if contrast.is_open for outcome in contrast.suspect}
-    ours = [outcome for outcome in bench.ordinary if bench.trouble or id(outcome.trial) not in unsettled]
-    if bench.trouble and _low(ours) > _BEYOND_ANY_HABIT:
+    ours: Outcomes = [outcome for outcome in bench.ordinary if bench.trouble or id(outcome.trial) not in unsettled]
+    if bench.trouble and _low(ours := _worst(ours)) > _BEYOND_ANY_HABIT:
         evidence = f"Replies to short chats {in_words(ours)}. The budget ran out before the causes were told apart."
         exhibit = typical(ours).exhibit
         first, *others = _BY_SYMPTOM.get(exhibit.symptom, ("weight-quantization", "chat-template", *_OTHERS))
@@ -68,6 +68,11 @@ def blame(bench: Bench, outcomes: Outcomes, evidence: str) -> None:
         bench.found(
             Cause("speculation", Strength.LIKELY, "Speculative decoding is on, and a fault in it would look the same.")
         )
+
+
+def _worst(outcomes: Outcomes) -> Outcomes:
+    """All, or those with a known answer: a damaged model may still greet well."""
+    return max(outcomes, [outcome for outcome in outcomes if outcome.case.expected], key=_low)
 
 
 def _low(outcomes: Outcomes, symptoms: Collection[str] = SYMPTOMS) -> float:

@@ -4,6 +4,7 @@ from rerail.doctor.bench import Bench
 from rerail.doctor.contrast import share
 from rerail.doctor.outcome import Outcome, arm, failed, nouns_in
 from rerail.doctor.tasks import Maker, echo, greeting
+from rerail.report import Rate
 
 _WORDY, _THINKING = 400, 4000  # tokens
 _SPARE = 200  # tokens more for the detectors, where the server writes them in a moment
@@ -25,7 +26,7 @@ async def run(bench: Bench) -> None:
             outcomes[:] = [
                 outcome._replace(symptom="") if outcome.symptom == "wrong" else outcome for outcome in outcomes
             ]
-    maker, outcomes = max((greeting, greetings), (echo, echoes), key=lambda tried: share(arm("", tried[1])))
+    maker, outcomes = max((echo, echoes), (greeting, greetings), key=lambda tried: _surely(tried[1]))
     if share(arm("", outcomes)) >= _TROUBLE and len(failed(greetings + echoes)) >= 2:
         bench.trouble, bench.basics = maker, outcomes
         return
@@ -47,6 +48,10 @@ async def _screen(bench: Bench, make: Maker, least: int, most: int) -> list[Outc
     bench.allowance = _WORDY
     bench.ordinary[:] = [outcome for outcome in bench.ordinary if outcome.symptom != "endless"]
     return await bench.screen(bench.way(make), least, most)
+
+
+def _surely(outcomes: list[Outcome]) -> float:
+    return Rate(len(failed(outcomes)), len(outcomes)).low
 
 
 def _ignores_the_task(echoes: list[Outcome]) -> bool:

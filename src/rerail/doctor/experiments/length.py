@@ -68,21 +68,16 @@ class Ladder:
         if not (contrast.differs and contrast.grave):
             self.sound += [(tokens, outcome) for outcome in contrast.suspect if not outcome.symptom][:1]
             return not contrast.leans or bool(contrast.suspect)
-        if make is echo or failed(contrast.suspect, ["garble"]):
-            await self._blame(tokens, contrast, copies=False)
-            return False
-        copies = not failed(
-            [*await bench.ask(echo(bench.seed(), tokens)), *await bench.ask(echo(bench.seed(), tokens))]
-        )
-        if copies and tokens > _RECALL_RANGE:
+        may_be_weak = make is recall and tokens > _RECALL_RANGE and not failed(contrast.suspect, ["garble"])
+        if may_be_weak and not failed(await bench.screen(bench.way(partial(echo, tokens=tokens)), 1, 2)):
             evidence = f"At {contrast.names[0]} the model copies the last line, but not an early one. It may be weak."
             bench.found(contrast.cause("kv-quantization", evidence, strength=Strength.HINT))
             self.make, self.short = echo, ()
             return True
-        await self._blame(tokens, contrast, copies=copies)
+        await self._blame(tokens, contrast)
         return False
 
-    async def _blame(self, tokens: int, contrast: Contrast, *, copies: bool) -> None:
+    async def _blame(self, tokens: int, contrast: Contrast) -> None:
         """Says what is known at each step, since time may run out in the next."""
         bench, at = self.bench, len(self.bench.findings.causes)
         evidence = f"Replies {in_words(contrast.suspect)} in long conversations, with a cold cache and no load."
@@ -99,9 +94,6 @@ class Ladder:
                 first = replace(first, evidence=f"{evidence} {first.evidence}", arms=contrast.arms + first.arms)
                 bench.findings.causes[at:] = [first, *others]
                 return
-        if copies:
-            evidence += " The last line is still copied, as with a cache that keeps only recent tokens exact."
-            bench.findings.causes[at] = length = replace(length, evidence=evidence)
         low, high = self.reached, tokens
         sizes = {low: _size(self.sound[-1][1], low) if self.sound else 0, high: _size(contrast.suspect[0], high)}
         while True:
