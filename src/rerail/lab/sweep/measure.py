@@ -20,7 +20,7 @@ _SCORED = 128  # tokens of a reply; a batch's logits must fit in memory
 
 
 class Sample(Struct, frozen=True):
-    context: int  # tokens of prompt and reply
+    context: int  # tokens at the end of the scoring, so that cells have the same
     failure: str | None
     cut: bool  # by the token limit
     scored: int
@@ -63,7 +63,7 @@ class Batch:
             onset = bisect_left(range(len(said)), finding.onset, key=lambda at: len(model.tokenizer.decode(said[:at])))
         total = divergence(expected, found).sum()
         return Sample(
-            context=len(reply.tokens),
+            context=len(reply.prompt) + len(expected),
             failure=finding.kind if finding else None,
             cut=cut,
             scored=len(expected),
