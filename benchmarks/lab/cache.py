@@ -11,11 +11,11 @@ exact tokens as OscarCache, and never pays for a flush.
 
 import argparse
 import copy
-import statistics
 import time
 from collections import defaultdict
 from itertools import islice
 from pathlib import Path
+from statistics import fmean, median
 
 import torch
 from transformers import DynamicCache, QuantizedCache
@@ -24,10 +24,10 @@ from benchmarks.lab.texts import conversations, exchanges, fitted
 from rerail.cli.lab.options import DEFAULT_MODEL
 from rerail.lab import OscarCache
 from rerail.lab.model import load
-from rerail.lab.sweep.figures import ratio
 from rerail.lab.sweep.measure import divergence
 
 LENGTH, EXACT = 4096, 64 + 256
+PLAIN = "Plain, 16 bits"
 
 
 def contenders(config, rotations):
@@ -35,7 +35,7 @@ def contenders(config, rotations):
         return QuantizedCache(backend, config, 2, axis_key, axis_value, q_group_size=64, residual_length=EXACT + 1)
 
     return {
-        "Plain, 16 bits": DynamicCache(),
+        PLAIN: DynamicCache(),
         "OscarCache, fitted": OscarCache(config, rotation=rotations),
         "OscarCache, Hadamard": OscarCache(config),
         "QuantizedCache, quanto": peer("quanto", 0, 0),
@@ -54,6 +54,10 @@ def storages(value):
     inner = value if isinstance(value, list | tuple) else value.values() if isinstance(value, dict) else None
     parts = getattr(value, "__dict__", {}).values() if inner is None else inner
     return {address: size for part in parts for address, size in storages(part).items()}
+
+
+def megabytes(caches):
+    return {name: sum(storages(cache).values()) / 1e6 for name, cache in caches.items()}
 
 
 def fill(caches, network, tokens):
@@ -79,16 +83,16 @@ def main(corpus, work, texts, steps):
                 start = time.process_time()
                 logits[name] = network(token, cache=cache).logits
                 seconds[name].append(time.process_time() - start)
-                divergences[name].append(float(divergence(logits["Plain, 16 bits"], logits[name])))
+                divergences[name].append(float(divergence(logits[PLAIN], logits[name])))
 
-    print("| Cache | KL (95% interval) | KL by text | MB | Of plain | Tokens a second |\n|---|--:|--:|--:|--:|--:|")
-    held = {name: sum(storages(cache).values()) for name, cache in caches.items()}
+    print("| Cache | KL | KL by text | MB | Of plain | MB when empty | Speed, of plain |\n|---" + "|--:" * 6 + "|")
+    held, fixed = megabytes(caches), megabytes(contenders(network.config, rotations))
     for name, each in divergences.items():
-        mean, low, high = ratio(each, [1] * len(each))
-        by_text = ", ".join(f"{statistics.fmean(each[at : at + steps]):.2f}" for at in range(0, len(each), steps))
-        size = f"{held[name] / 1e6:.3f} | {held[name] / held['Plain, 16 bits']:.1%}"
-        speed = 1 / statistics.median(seconds[name])
-        print(f"| {name} | {mean:.3f} ({low:.3f}–{high:.3f}) | {by_text} | {size} | {speed:.1f} |")
+        by_text = ", ".join(f"{fmean(each[at : at + steps]):.2f}" for at in range(0, len(each), steps))
+        size = f"{held[name]:.3f} | {held[name] / held[PLAIN]:.1%} | {fixed[name]:.3f}"
+        speed = median(plain / own for plain, own in zip(seconds[PLAIN], seconds[name], strict=True))
+        print(f"| {name} | {fmean(each):.3f} | {by_text} | {size} | {speed:.2f} |")
+    print(f"\nThe plain cache decodes {1 / median(seconds[PLAIN]):.1f} tokens a second.")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from rerail.doctor.bench import Bench
+from rerail.doctor.contrast import share
 from rerail.doctor.findings import Strength
 from rerail.doctor.outcome import Outcome, Outcomes, arm, failed, in_words
 from rerail.doctor.tasks import echo
@@ -22,9 +23,9 @@ async def run(bench: Bench) -> None:
         return warm
 
     screened = await bench.screen(warm_ones, 2, 10)
-    if len(failed(screened)) > 2 * len(failed(colds)) and await confirm(bench, tokens, screened, colds):
-        return
     warm, cold = arm("", screened), arm("", colds)
+    if share(warm) > 2 * share(cold) and await confirm(bench, tokens, screened, colds):
+        return
     hits = [outcome.trial.usage.cached for outcome in screened]
     if not warm.trials or cold.failures > cold.trials / 2:
         bench.skip("prefix-cache", f"Conversations of {tokens:,} tokens fail even when cold.")
