@@ -32,7 +32,7 @@ async def test_the_issue_and_a_script_that_reproduces_it(tmp_path, stack):
     script, issue = tmp_path / "repro.py", tmp_path / "issue.md"
     result = await doctor(url, "--repro", script, "--output", issue, "--api-key", "opensesame")
     assert result.exit_code == 1 and result.stderr.startswith(f"Sending {url} about 600 requests")
-    assert issue.read_text().startswith("# Bad output from m on vllm: stop-set")
+    assert issue.read_text().startswith("# Bad output from m on vllm: stop-set") and "rerail compare" in result.stderr
     assert patients[0].keys == {"Bearer opensesame"} and "sesame" not in issue.read_text() + script.read_text()
     for server, status in ((url, 1), (sound, 0)):
         process = await asyncio.create_subprocess_exec(sys.executable, "-IS", script, server)

@@ -6,15 +6,17 @@ from typing import Annotated
 import typer
 
 from rerail.cli.errors import COULD_NOT, give_up
+from rerail.cli.options import ApiKeyOption, ModelOption
 from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder
 
 _BUDGET, _BUDGET_UNDER_LOAD = 300, 1800  # seconds
 _STATUS = {"clean": 0, "problem": 1, "inconclusive": COULD_NOT}
+_PROOF = "To prove a fix: rerail compare URL --save before.jsonl now, and rerail compare before.jsonl URL after it."
 
 
 def doctor(
     url: Annotated[str | None, typer.Argument(help="The server, with or without /v1.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Which, if the server has several.")] = None,
+    model: ModelOption = None,
     request: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="What failed: a body, a curl command, a transcript, an incident."),
@@ -47,7 +49,7 @@ def doctor(
         typer.Option(metavar="FILE", help="Write a script that reproduces it.", dir_okay=False, callback=in_a_folder),
     ] = None,
     private: Annotated[bool, typer.Option("--private", help="Let that script hold your request's text.")] = False,
-    api_key: Annotated[str | None, typer.Option(envvar="RERAIL_API_KEY", help="The server's key.")] = None,
+    api_key: ApiKeyOption = None,
     format: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
@@ -90,4 +92,6 @@ def doctor(
     except TrialError as error:
         give_up(str(error))
     emit(report_of(result), format, output)
+    if url and result.verdict == "problem":
+        typer.echo(_PROOF, err=True)
     raise typer.Exit(_STATUS[result.verdict])

@@ -6,6 +6,7 @@ import typer
 
 from rerail.cli.errors import give_up
 from rerail.cli.lab.options import DEFAULT_MODEL, ModelOption, lab_errors
+from rerail.cli.options import FieldOption
 from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder
 
 _FAULT_HELP = (
@@ -26,9 +27,7 @@ def sweep(
     samples: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help=_SAMPLES_HELP)] = 16,
     max_tokens: Annotated[int, typer.Option(min=1, metavar="N", help="The longest reply.")] = 256,
     temperature: Annotated[float, typer.Option(min=0, max=2, metavar="T", help="0 is greedy.")] = 0.7,
-    fields: Annotated[
-        list[str] | None, typer.Option("--field", metavar="prompt=NAME", help="The field that holds the prompt.")
-    ] = None,
+    fields: FieldOption = None,
     journal: Annotated[
         Path | None, typer.Option(metavar="FILE", help=_JOURNAL_HELP, dir_okay=False, callback=in_a_folder)
     ] = None,

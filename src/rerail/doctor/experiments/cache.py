@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rerail.doctor.bench import Bench
 from rerail.doctor.contrast import share
 from rerail.doctor.findings import Strength
-from rerail.doctor.outcome import Outcome, Outcomes, arm, failed, in_words
+from rerail.doctor.outcome import Outcome, Outcomes, arm, in_words
 from rerail.doctor.tasks import echo
 
 _SHORTEST, _LONGEST = 200, 4000  # tokens of conversation
