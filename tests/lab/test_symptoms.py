@@ -70,14 +70,14 @@ def test_a_stale_prefix_spoils_only_a_hit(ask, having, regret):
 
 def test_only_coarse_weights_spoil_a_reply(ask, having, regret):
     [coarse], [fine] = (
-        ask(having(f"weight-quantization:format={name}"), STORY, tokens=24) for name in ("int4", "int8")
+        ask(having(f"weight-quantization:format={name}"), STORY, tokens=40) for name in ("int4", "int8")
     )
     assert regret(coarse).sum() > MUCH
     assert regret(fine).sum() < 1
 
 
 def test_a_faulty_verifier_copies_and_only_from_drafts(ask, having, regret, smollm):
-    [reply] = ask(having("speculation"), "List the days of the week like this: Day 1 is Monday.", tokens=64)
+    [reply] = ask(having("speculation"), STORY, tokens=96)
     lost = regret(reply)
     drafted = [draft.at + offset for draft in reply.drafts for offset in range(draft.accepted)]
     assert lost[drafted].sum() > 2

@@ -55,8 +55,8 @@ async def test_a_real_loop_is_stopped_or_healed(request, guard_for, engine, api,
         asking["prompt"] = f"<|im_start|>user\n{asking['prompt']}<|im_end|>\n<|im_start|>assistant\n"
     got = await say(api, setup.url, stream=stream, **asking)
     assert got.note["kind"] == "loop" and got.note["discarded_tokens"] > 0
-    left = detect(got.content, truncated=True)
-    assert got.content.strip() and (not left or (mode == "stop" and len(got.content) - left.onset <= 400))
+    left = detect(got.content, truncated=got.reason == "length")
+    assert got.content.strip() and (not left or (got.reason == "length" and len(got.content) - left.onset <= 400))
     assert 0 < got.usage[1] <= 500
     if mode == "stop":
         assert (got.reason, got.note["action"]) == ("length", "stopped")
