@@ -29,7 +29,7 @@ class Shares(NamedTuple):
 
 
 DATA = Shares(1, 1, 1)  # a healthy table or grid can look like this, so nothing but its length confirms it
-PATTERN = Shares(1, 0.65, 0.6)
+PATTERN = Shares(1, 0.7, 0.6)
 PASSAGE = Shares(0.7, 0.7, 0.6)  # three whole copies still pass
 SENTENCES = Shares(0.7, 0.45, 0.45)  # their evidence starts only with a third copy
 
