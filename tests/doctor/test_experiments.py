@@ -116,3 +116,15 @@ async def test_a_penalty_that_changes_nothing_is_only_a_hint():
 
     report = await examine(Patient(deaf))
     assert (report["verdict"], ids(report), report["causes"][0]["strength"]) == ("clean", ["setting-ignored"], "hint")
+
+
+@pytest.mark.parametrize("speed", [50, 12])
+async def test_a_short_memory_is_only_a_hint(speed):
+    forgetful = when(lambda call: call.tokens > 1300 and "What does the" in call.prompt, " nothing.")
+    report = await examine(Patient(forgetful, speed=speed))
+    assert (report["verdict"], ids(report)) == ("clean", ["kv-quantization"])
+
+
+async def test_a_small_context_is_widened_before_rope_is_blamed():
+    report = await examine(Patient(when(lambda call: call.tokens > 512), context=512))
+    assert ids(report)[0] == "context-length" and "--max-model-len N" in report["causes"][0]["fix"]

@@ -7,27 +7,28 @@ from msgspec.structs import replace
 from rerail.doctor.bench import Bench
 from rerail.doctor.contrast import share
 from rerail.doctor.findings import Strength
-from rerail.doctor.outcome import Outcome, Outcomes, arm, in_words
+from rerail.doctor.outcome import Outcome, Outcomes, arm, failed, in_words
 from rerail.doctor.tasks import echo
 
 _SHORTEST, _LONGEST = 200, 4000  # tokens of conversation
 
 
 async def run(bench: Bench) -> None:
-    tokens = max(_SHORTEST, min(_LONGEST, bench.prompt_in(bench.seconds / 6), bench.context // 2))
+    tokens = max(_SHORTEST, min(_LONGEST, bench.prompt_in(bench.seconds / 10), bench.context // 2))
     colds: list[Outcome] = []
 
     async def warm_ones(seed: int) -> Outcomes:
+        """What a weak model gets wrong when cold says nothing of the cache."""
         warm, cold = await _warm_and_cold(bench, tokens, seed)
         colds.extend(cold)
-        return warm
+        return [] if failed(cold) else warm
 
     screened = await bench.screen(warm_ones, 2, 10)
     warm, cold = arm("", screened), arm("", colds)
     if share(warm) > 2 * share(cold) and await confirm(bench, tokens, screened, colds):
         return
     hits = [outcome.trial.usage.cached for outcome in screened]
-    if not warm.trials or cold.failures > cold.trials / 2:
+    if not warm.trials:
         bench.skip("prefix-cache", f"Conversations of {tokens:,} tokens fail even when cold.")
     elif set(hits) == {0}:
         bench.rule_out("prefix-cache", "The server reports no cache hits, even for the same request twice.")

@@ -10,6 +10,7 @@ from rerail.doctor.bench import Bench
 from rerail.doctor.contrast import Contrast
 from rerail.doctor.experiments import cache, decoding, truncation
 from rerail.doctor.findings import Cause, Strength
+from rerail.doctor.fixes import widen_context
 from rerail.doctor.outcome import BROKEN, Outcome, Outcomes, failed, in_words
 from rerail.doctor.tasks import Task, echo, recall
 
@@ -43,12 +44,27 @@ class Ladder:
         if not cold.judged or await truncation.shows(bench, tokens, cold):
             return False
         if cold.symptom:
-            return await self._confirm(tokens, cold)
+            may_be_weak = self.make is recall and tokens > _RECALL_RANGE and cold.symptom != "garble"
+            return await (self._go_on_copying if may_be_weak else self._confirm)(tokens, cold)
         self.sound.append((tokens, cold))
         warm = await bench.ask(self.make(seed, tokens))
         if not failed(warm) or bench.has_found("prefix-cache"):
             return True
         return not await cache.confirm(bench, tokens, warm, [cold])
+
+    async def _go_on_copying(self, tokens: int, forgot: Outcome) -> bool:
+        """Forgetting is a hint at most, so it is repeated only if the easier task leaves time."""
+        bench, short = self.bench, self.short
+        self.make, self.short = echo, ()
+        if not await self.climb(tokens):
+            return False
+        again = await bench.screen(bench.way(partial(recall, tokens=tokens)), 0, 2)
+        if len(failed(again)) == 2:
+            size = f"about {_size(forgot, tokens):,} tokens"
+            contrast = Contrast((size, "short"), suspect=[forgot, *again], control=[*short])
+            evidence = f"At {size} the model copies the last line, but not an early one. It may be weak."
+            bench.found(contrast.cause("kv-quantization", evidence, strength=Strength.HINT))
+        return True
 
     async def _confirm(self, tokens: int, first: Outcome) -> bool:
         bench, make = self.bench, self.make
@@ -68,12 +84,6 @@ class Ladder:
         if not (contrast.differs and contrast.grave):
             self.sound += [(tokens, outcome) for outcome in contrast.suspect if not outcome.symptom][:1]
             return not contrast.leans or bool(contrast.suspect)
-        may_be_weak = make is recall and tokens > _RECALL_RANGE and not failed(contrast.suspect, ["garble"])
-        if may_be_weak and not failed(await bench.screen(bench.way(partial(echo, tokens=tokens)), 1, 2)):
-            evidence = f"At {contrast.names[0]} the model copies the last line, but not an early one. It may be weak."
-            bench.found(contrast.cause("kv-quantization", evidence, strength=Strength.HINT))
-            self.make, self.short = echo, ()
-            return True
         await self._blame(tokens, contrast)
         return False
 
@@ -81,7 +91,8 @@ class Ladder:
         """Says what is known at each step, since time may run out in the next."""
         bench, at = self.bench, len(self.bench.findings.causes)
         evidence = f"Replies {in_words(contrast.suspect)} in long conversations, with a cold cache and no load."
-        length = contrast.cause("context-length", evidence, strength=Strength.LIKELY)
+        is_cramped = bench.context < min(tokens * _CLOSE, truncation.USUAL_CONTEXT)
+        length = contrast.cause("context-length", evidence, widen_context(bench.engine) * is_cramped, Strength.LIKELY)
         quantized = Cause(
             "kv-quantization", Strength.LIKELY, "A quantized KV cache would also fail only in long conversations."
         )
@@ -97,8 +108,10 @@ class Ladder:
         low, high = self.reached, tokens
         sizes = {low: _size(self.sound[-1][1], low) if self.sound else 0, high: _size(contrast.suspect[0], high)}
         while True:
-            where = f" They break between about {sizes[low]:,} and {sizes[high]:,} tokens."
-            bench.findings.causes[at] = replace(length, evidence=evidence + where)
+            where = f"between about {sizes[low]:,} and" if sizes[low] else "before about"
+            bench.findings.causes[at] = replace(
+                length, evidence=f"{evidence} They break {where} {sizes[high]:,} tokens."
+            )
             middle = (low + high) // 2
             if high < max(low, _SHORTEST) * _CLOSE or bench.prompt_in(bench.seconds) < middle:
                 break
