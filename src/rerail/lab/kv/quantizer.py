@@ -1,6 +1,5 @@
 """Rows (one token of one head) to packed bytes and back."""
 
-from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -39,7 +38,7 @@ class KvQuantizer:
 
     def restore(self, rows: Tensor, layer: int, kind: Kind) -> Tensor:
         """What attention reads of these rows once they have been stored."""
-        return self.unpack(self.pack(rows, layer, kind), layer, kind).to(rows.dtype)
+        return self.unpack(self.pack(rows, layer, kind), layer, kind, rows.dtype)
 
     def pack(self, rows: Tensor, layer: int, kind: Kind) -> Tensor:
         turned = rows.float()
@@ -49,26 +48,25 @@ class KvQuantizer:
             return turned.to(rows.dtype)
         groups = _clipped(turned, self.settings.clip(kind)).unflatten(-1, (-1, self._group))
         codes, lowest, step = _lloyd_max(groups) if self.settings.lloyd_max else _min_max(groups, self.settings.bits)
-        parts = codes.to(torch.uint8).flatten(-2).unflatten(-1, (len(self._shifts), -1))
-        packed = (parts << self._shifts.to(rows.device)).sum(-2, dtype=torch.uint8)
+        shifts = torch.arange(0, 8, self.settings.bits, dtype=torch.uint8, device=rows.device)[:, None]
+        parts = codes.to(torch.uint8).flatten(-2).unflatten(-1, (len(shifts), -1))
+        packed = (parts << shifts).sum(-2, dtype=torch.uint8)
         return torch.cat([packed, torch.cat([lowest, step], -1).half().flatten(-2).view(torch.uint8)], -1)
 
-    def unpack(self, packed: Tensor, layer: int, kind: Kind) -> Tensor:
-        """In float32."""
-        turned = packed.float() if self.settings.bits == UNQUANTIZED else self._decoded(packed)
+    def unpack(self, packed: Tensor, layer: int, kind: Kind, dtype: torch.dtype) -> Tensor:
+        """Computes in the model's own type, as a kernel would. At 16 bits that is twice as fast."""
+        turned = packed if self.settings.bits == UNQUANTIZED else self._decoded(packed, dtype)
         rotation = self._rotation(layer, kind, packed.device)
-        return turned if rotation is None else turned @ rotation.T
+        return turned if rotation is None else turned @ rotation.T.to(dtype)
 
-    def _decoded(self, packed: Tensor) -> Tensor:
-        width = self._size * self.settings.bits // 8
-        codes = (packed[..., None, :width] >> self._shifts.to(packed.device)) & (2**self.settings.bits - 1)
-        scales = packed[..., width:].view(torch.float16).float().unflatten(-1, (-1, 2))
-        groups: Tensor = codes.flatten(-2).unflatten(-1, (-1, self._group)).float()
+    def _decoded(self, packed: Tensor, dtype: torch.dtype) -> Tensor:
+        bits = self.settings.bits
+        width = self._size * bits // 8
+        dense = packed[..., :width].contiguous()  # strided or broadcast shifts are not vectorized
+        codes = torch.cat([dense >> shift for shift in range(0, 8, bits)], -1).bitwise_and_(2**bits - 1)
+        scales = packed[..., width:].view(torch.float16).to(dtype).unflatten(-1, (-1, 2))
+        groups: Tensor = codes.unflatten(-1, (-1, self._group)).to(dtype)
         return groups.mul_(scales[..., 1:]).add_(scales[..., :1]).flatten(-2)
-
-    @cached_property
-    def _shifts(self) -> Tensor:
-        return torch.arange(0, 8, self.settings.bits, dtype=torch.uint8)[:, None]
 
     def _rotation(self, layer: int, kind: Kind, device: torch.device) -> Tensor | None:
         if not (matrices := self._rotations[kind]):

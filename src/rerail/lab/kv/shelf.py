@@ -28,7 +28,7 @@ class Shelf:
         """Returns all tokens for attention. The new ones are exact, however many they are."""
         held, room = self._prefix.shape[2], self._quantizer.settings.prefix - self._prefix.shape[2]
         past = len(self)
-        middle = self._quantizer.unpack(self._packed, self._layer, self._kind).to(new.dtype)
+        middle = self._quantizer.unpack(self._packed, self._layer, self._kind, new.dtype)
         whole = torch.cat([self._prefix, middle, self._recent, new], 2)
         self._recent = torch.cat([self._recent, new[:, :, room:]], 2)
         if self._padding is not None:
