@@ -68,7 +68,10 @@ async def _try(replay: Replay, bench: Bench, way: Way, advice: str, how: str) ->
         return
     counts = f"{after.failures} of {after.trials} failed, against {before.failures} of {before.trials} as sent"
     if not contrast.leans:
-        bench.rule_out(how, f"It is no remedy: {counts}.")
+        if after.trials > _MOST // 4:
+            bench.rule_out(how, f"It is no remedy: {counts}.")
+        else:
+            bench.skip(how, f"There was no time to tell whether it helps: {counts}.")
         return
     advice += f" ({counts}{'' if contrast.differs else '; too few to be sure'})"
     bench.findings.next_steps.append(Note(advice, how))
