@@ -2,7 +2,7 @@
 
     python -m training.garble DATA WORK
 
-DATA has corpus/ and cases/; WORK has what training/fetch.sh and training.provoke made.
+DATA has corpus/ and cases/; WORK has what training/fetch.sh, training.provoke and training.damage made.
 """
 
 # ruff: noqa: SIM905  (word lists read better as strings)
@@ -26,6 +26,7 @@ from rerail.detection.garble.model import Model, Tree, fingerprint
 from training import oddities, salad, sources
 
 TABLE_SIZE = 2_000_003
+SOUND_START = {"warm": 250, "no-glue": 250, "bare-2-bit": 80}  # characters
 GATE_PRICE = 50  # a tree lets a garbled window through only to save scoring this many healthy ones
 # What the gate may count: pieces of an outline, and after "=" pieces of the text itself.
 PIECES = [
@@ -101,8 +102,9 @@ def garbled(rng: Random, work: Path, prose: list[str]) -> Iterator[tuple[str, st
         yield from ((name, window) for window in windows(rng, text, 3))
     for recipe in sources.TUNING_RECIPES:
         for row in sources.provoked(work, recipe):
-            text = row["text"][250 if recipe in ("warm", "no-glue") else 0 :]  # these start well
-            yield from ((recipe, window) for window in windows(rng, text, 10) + windows(rng, text[48:], 10))
+            text = row["text"][SOUND_START.get(recipe, 0) :]
+            for shift in range(0, WINDOW // 2, 16):  # real salad is scarce
+                yield from ((recipe, window) for window in windows(rng, text[shift:], 10))
 
 
 def export(classifier: HistGradientBoostingClassifier, questions: Sequence[int | str]) -> list[Tree]:
@@ -140,7 +142,7 @@ def fit_gate(examples: list[Example]) -> list[tuple[Tree, float]]:
         shape = features.outline(example.window).decode()
         counts.append([example.window.count(p[1:]) if p[0] == "=" else shape.count(p) for p in PIECES])
     is_garble = np.array([example.is_garble for example in examples], dtype=bool)
-    weights = np.array([4 if example.sort in sources.TUNING_RECIPES else 1 for example in examples])
+    weights = np.array([1.5 if example.sort in sources.TUNING_RECIPES else 1 for example in examples])
     gate = HistGradientBoostingClassifier(
         max_iter=12, max_depth=8, max_leaf_nodes=96, learning_rate=0.7, l2_regularization=20, early_stopping=False
     ).fit(counts, is_garble, weights)

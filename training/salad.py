@@ -76,6 +76,16 @@ def one_script(rng: Random, models: tuple[str, ...]) -> str:
     return text.lower() if rng.random() < 0.3 else text
 
 
+def urn(rng: Random, models: tuple[str, ...]) -> str:
+    """A damaged model at a mild temperature: common tokens and rare ones, each likelier once it has come."""
+    pool, skew, again = vocabulary(rng.choice(models[1:]))[256:], rng.choice((2, 3, 5)), rng.uniform(0.15, 0.55)
+    signs, drawn = rng.choice((0, 0.1, 0.25)), [b" "]
+    for _ in range(LENGTH // 2):
+        fresh = rng.choice(SIGNS).encode() if rng.random() < signs else pool[int(len(pool) * rng.random() ** skew)]
+        drawn.append(rng.choice(drawn[-60:]) if rng.random() < again else fresh)
+    return b"".join(drawn).decode(errors="replace")[:LENGTH]
+
+
 def soup(rng: Random) -> str:
     signs = rng.sample(string.punctuation, rng.randint(6, 24)) + rng.sample(SIGNS, 8)
     scraps = [*rng.sample(string.ascii_letters + string.digits * 3, 12), " the", " and", " of", " a", " in", "s"]
@@ -132,6 +142,8 @@ def make(rng: Random, prose: list[str], models: tuple[str, ...], rounds: int) ->
         for _ in range(3):
             yield "any tokens", any_tokens(rng, models)
             yield "one script", one_script(rng, models)
+        for _ in range(2):
+            yield "urn", urn(rng, models)
         yield "symbol soup", soup(rng)
         yield "broken bytes", broken_bytes(rng, rng.choice(prose)[: 2 * LENGTH])[:LENGTH]
         yield "run-on", run_on(rng, rng.choice(english), common)

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-TUNING_RECIPES = ("hot", "warm", "ternary", "no-glue")
-HELD_OUT_RECIPES = ("top-1000", "penalty")
+TUNING_RECIPES = ("hot", "warm", "ternary", "no-glue", "stale", "staler", "bare-2-bit", "int3")
+HELD_OUT_RECIPES = ("top-1000", "penalty", "larger-stale")
 TUNING_VOCABULARIES = ("FacebookAI/xlm-roberta-base", "openai/whisper-tiny", "HuggingFaceTB/SmolLM2-135M-Instruct")
 HELD_OUT_VOCABULARIES = ("google-bert/bert-base-multilingual-cased", "openai-community/gpt2", "google-t5/t5-small")
 
