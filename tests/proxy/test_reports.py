@@ -32,6 +32,16 @@ async def test_salad_on_a_cached_prefix(guarded, api):
     assert "cache_salt" not in setup.seen[3].body
 
 
+async def test_agents_that_open_alike_do_not_retry_into_one_cache(guarded):
+    def engine(request):
+        return Reply("好的。") if "cache_salt" in request.body else Reply(CHINESE + salad(), hangs=True)
+
+    replicas = [await guarded(engine, posing_as="sglang") for _ in range(2)]
+    for replica in replicas:
+        await say("chat", replica.url, "请解释原因。", history=HISTORY)
+    assert len({replica.seen[-1].body["cache_salt"] for replica in replicas}) == 2
+
+
 @pytest.mark.parametrize("keep_sampling", [False, True])
 @pytest.mark.parametrize("engine", ["vllm", "sglang", "llamacpp"])
 async def test_two_lines_of_reasoning_without_end(guarded, engine, keep_sampling):

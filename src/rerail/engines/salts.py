@@ -1,10 +1,15 @@
 """Cache salts of conversations. A salt evicts nothing, so a later turn without it would meet the bad blocks again."""
 
-import hashlib
+import secrets
 from collections import OrderedDict
 from collections.abc import Callable
 
 _REMEMBERED = 100_000
+
+
+def new_salt() -> str:
+    """Never one twice: agents that open alike would otherwise retry into each other's blocks."""
+    return f"rerail-{secrets.token_hex(16)}"
 
 
 class Salts:
@@ -16,11 +21,6 @@ class Salts:
         if conversation in self._salts:
             self._salts.move_to_end(conversation)
         return self._salts.get(conversation)
-
-    def next(self, conversation: str) -> str:
-        return (
-            "rerail-" + hashlib.sha256(ascii((conversation, self._salts.get(conversation))).encode()).hexdigest()[:32]
-        )
 
     def keep(self, conversation: str, salt: str) -> None:
         self.learn(conversation, salt)

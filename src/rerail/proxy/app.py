@@ -14,6 +14,7 @@ from aiohttp import web
 from rerail.detection import Detector
 from rerail.engines import ENGINES, Upstream
 from rerail.engines.client import Client, base_url, bearer, new_session
+from rerail.engines.salts import new_salt
 from rerail.guard import Incident, Mode, Policy, history
 from rerail.proxy import headers
 from rerail.proxy.admin import is_admin, is_loopback
@@ -123,9 +124,8 @@ class Proxy:
         if salt := self.upstream.salts.get(conversation):
             ask = CODECS[request.path].ask(body | {"cache_salt": salt})
         engine = ENGINES["ollama"] if request.path in OLLAMA_PATHS else identity.engine
-        next_salt = self.upstream.salts.next(conversation)
         received = None if cleaned else Received(sent, raw)
-        return ask, policy, Route(self.upstream, client, engine, conversation, next_salt, received, self._fallback)
+        return ask, policy, Route(self.upstream, client, engine, conversation, new_salt(), received, self._fallback)
 
     async def _guard(self, request: web.Request, ask: Ask, policy: Policy, route: Route) -> web.StreamResponse:
         exchange = Exchange(request, ask, policy, route, self._budget, self.settings.timeout)

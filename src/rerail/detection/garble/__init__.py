@@ -13,6 +13,7 @@ _KEPT = 4096
 _NEEDED = 9.8
 _SURE = 7.5  # no window counts for more, so it takes two blatant ones, or three
 _STILL_BAD = 3.0  # a burst that is already over is not worth a retry
+_TIPS = 0.3  # of the last window's score; a little of a blatant salad is enough to pass zero
 _WHEN_ENDED = 0.5  # the share that is enough for a text that ends while still suspect
 
 
@@ -77,8 +78,9 @@ class Garble:
     def _find_onset(self, earliest: int) -> int:
         """Slide a window along until it tips, which it does when about half of it is garble."""
         text = self._text
+        bar = _TIPS * max(0, self._model.score(self._window(len(text))))
         for stop in range(max(WINDOW, earliest + WINDOW // 2), len(text), 24):
-            if self._model.score(self._window(stop)) > 0:
+            if self._model.score(self._window(stop)) > bar:
                 onset = stop - WINDOW * 2 // 3 if stop > WINDOW else 0
                 return max(earliest, onset - 16, text.rfind(" ", 0, onset + 1))
         return earliest
