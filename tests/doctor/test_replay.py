@@ -57,3 +57,10 @@ async def test_a_control_parts_the_build_from_the_model(saved, control, first):
         report = await examine(fails(), request=saved(SESSION), control=url, key="ours", control_key="theirs")
     assert ids(report)[0] == first and "the control" in report["causes"][0]["evidence"]
     assert control.keys == {"Bearer theirs"}
+
+
+async def test_a_fault_in_the_launch_goes_before_a_guess_at_the_model(saved):
+    body = {"messages": [{"role": "user", "content": "What does the changelog say?"}]}
+    patient = Patient(when(lambda call: "changelog" in call.prompt, LOOP), speed=300)
+    report = await examine(patient, request=saved(body), launch=saved("vllm serve google/gemma-3-4b-it --dtype half"))
+    assert ids(report)[0] == "overflow-fp16" and "model" not in ids(report)

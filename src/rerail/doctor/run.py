@@ -68,7 +68,7 @@ class Examination:
         try:
             await _until(own_end, self._experiments(own_end))
             if self._replay:
-                self._replay.conclude(bench)
+                self._replay.conclude(bench, self.result.read.causes)
             if not bench.has_found():
                 damage.conclude(bench)
             if self.control:

@@ -9,7 +9,7 @@ SECRET_NAME = r"(?:api[_-]?key|(?:access|private|secret|account)[_-]?key|secret|
 _SECRETS = [
     re.compile(pattern, re.ASCII)
     for pattern in (
-        r"()-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,8}-----(?:[^-]|-(?!----))*+(?:-----END [A-Z ]{0,40}-----)?",
+        r"()-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,8}-----(?>(?:[^-]++|-(?!----))*)(?:-----END [A-Z ]{0,40}-----)?",
         r"()(?<![A-Za-z0-9])(?:[spr]k[-_]|gh[pousr]_|github_pat_|glpat-|hf_|xox[a-z]-|npm_|pypi-|gsk_|xai-|nvapi-)"
         r"(?=[\w-]{0,80}[\dA-Z]|[a-z]{20})[\w-]{16,}",
         r"()\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{30,}|ya29\.[\w-]{20,})",

@@ -16,20 +16,23 @@ ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.S)
 _PROMPT = re.compile(r"^[ \t]*(?:(?:\([\w.-]+\) )?\[?[\w.-]+@[^$#\n]{1,200}[$#]|\$|PS [^>\n]{1,200}>|>) ", re.M)
 _CONTINUATION = r"(?:\\|(?<=[ ])[`^])[^\S\n]*\n(?:[^\S\n]*\n(?=\s*-))*"  # the last two marks are Windows'
 _APOSTROPHE = r"(?<=[a-z])'(?=(?:[stmd]|re|ve|ll)[ ])"  # in a line of prose
+# Atomic groups, since Python before 3.11.5, as in Debian 12, gets possessive ones wrong.
 _EXPANSION = (
-    r"\$(?:\{(?:[^{}\n]|\{[^{}\n]*\})*+\}|\((?:[^()\n]|\((?:[^()\n]|\([^()\n]*\))*+\))*+\)|[A-Za-z_]\w*|[\d@*])"
+    r"\$(?:\{(?>(?:[^{}\n]|\{[^{}\n]*\})*)\}|\((?>(?:[^()\n]|\((?>(?:[^()\n]|\([^()\n]*\))*)\))*)\)"
+    r"|[A-Za-z_]\w*|[\d@*])"
 )
-_DOUBLE_QUOTED = rf'"(?:{_EXPANSION}|\\.|[^"\\])*+"'
+_DOUBLE_QUOTED = rf'"(?>(?:{_EXPANSION}|\\.|[^"\\])*)"'
 _PIECE = re.compile(
-    rf"""{_CONTINUATION}|{_APOSTROPHE}|\$'(?:\\.|[^'\\])*+'|'[^']*'|{_DOUBLE_QUOTED}|{_EXPANSION}|\\.|[^\s;&|<>()]""",
+    rf"""{_CONTINUATION}|{_APOSTROPHE}|\$'(?>(?:\\.|[^'\\])*)'|'[^']*'|{_DOUBLE_QUOTED}|{_EXPANSION}"""
+    r"|\\.|[^\s;&|<>()]",
     re.S,
 )
-_WORD = rf"(?:{_PIECE.pattern})++"
+_WORD = rf"(?>(?:{_PIECE.pattern})+)"
 _TOKEN = re.compile(
     rf"""{_CONTINUATION}|\#[^\n]*|`\#[^`\n]*`
     |<<-?[ ]*['"]?(?P<tag>\w+)['"]?[^\n]*\n(?P<document>.*?)(?:\n\s*(?P=tag)\b|\Z)
     |[\d&]?(?:>>?&?|<)[ ]*(?:{_WORD})?
-    |(?P<array>\w+\+?=)\((?P<items>(?:\#[^\n]*|\s|{_WORD})*+)\)
+    |(?P<array>\w+\+?=)\((?P<items>(?>(?:\#[^\n]*|\s|{_WORD})*))\)
     |(?P<end>&&|\|\||[\n;&|()])
     |(?P<word>{_WORD})""",
     re.S | re.X,

@@ -85,8 +85,8 @@ class Replay:
                     contrast.cause("concurrency", "Your request fails only when copies of it run side by side.")
                 )
 
-    def conclude(self, bench: Bench) -> None:
-        """What remains, once every experiment has had its chance to explain the failure."""
+    def conclude(self, bench: Bench, in_files: list[Cause]) -> None:
+        """What remains, once every experiment has had its chance. A fault in the files goes before any guess."""
         if bench.has_found() or not self.rate.replies:
             return
         if self.rate.failures < 2:
@@ -97,6 +97,9 @@ class Replay:
             return
         evidence = f"Replies to your request {in_words(self.outcomes)}, and no cause in the request or cache was shown."
         arms, case = (arm("as sent", self.outcomes),), self.smallest or typical(self.outcomes).exhibit
+        if faults := [cause for cause in in_files if cause.strength > Strength.HINT and cause.id != "setting-ignored"]:
+            bench.found(Cause(faults[0].id, Strength.LIKELY, evidence, faults[0].fix, arms, case))
+            return
         bench.found(
             Cause("model", Strength.LIKELY, evidence, self.mitigation, arms, case),
             Cause("weight-quantization", Strength.LIKELY, "Coarse weights make such failures more frequent."),

@@ -16,7 +16,7 @@ _ENGINE = re.compile(
 _LOG_LINE = re.compile(r".{0,60}?(?:\d\d:\d\d:\d\d|\b(?:INFO|DEBUG|WARNING|ERROR)\b)")
 _VLLM_REPLY = re.compile(
     r"Generated response (?P<id>\S+?)(?: \(streaming (?P<part>\w+)\))?: output: "
-    r"""(?P<text>'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")(?:.*finish_reason: (?P<reason>\w+))?"""
+    r"""(?P<text>'(?>(?:[^'\\]++|\\.)*)'|"(?>(?:[^"\\]++|\\.)*)")(?:.*finish_reason: (?P<reason>\w+))?"""
 )
 _OPEN_STREAMS = 4096
 
