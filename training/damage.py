@@ -6,7 +6,6 @@ Each recipe adds one file to WORK/engine. Sampling is mild, so unlike training.p
 is sure of: familiar pieces that come again and again, in no order.
 """
 
-import json
 import sys
 from functools import cache
 from pathlib import Path
@@ -16,7 +15,7 @@ from rerail.lab.engine.engine import Engine
 from rerail.lab.engine.sampling import Sampling
 from rerail.lab.faults import parse
 from rerail.lab.model import load
-from training.provoke import ESSAYS, TOPICS
+from training.provoke import ESSAYS, keep, prompts_of
 
 SMALL, LARGER = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
 RECIPES = {
@@ -30,9 +29,8 @@ SAMPLING = Sampling(temperature=0.7, max_tokens=220, min_tokens=220, seed=0)
 
 
 def main(work: Path, names: list[str]) -> None:
-    prompts = [form.format(topic) for topic in TOPICS.split("; ") for form in ESSAYS]
+    prompts = prompts_of(ESSAYS)
     model_of = cache(load)
-    (work / "engine").mkdir(parents=True, exist_ok=True)
     for name in names:
         model, fault = model_of(RECIPES[name][0]), RECIPES[name][1]
         engine = Engine(model, parse([fault]))
@@ -42,11 +40,8 @@ def main(work: Path, names: list[str]) -> None:
             model.tokenizer.decode(reply.output, skip_special_tokens=True)
             for reply in generate(engine, chats, SAMPLING)
         ]
-        rows = (
-            {"prompt": prompt, "text": text, "truncated": True} for prompt, text in zip(prompts, texts, strict=True)
-        )
-        (work / "engine" / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        print(name, len(texts), "replies", flush=True)
+        pairs = zip(prompts, texts, strict=True)
+        keep(work, name, [{"prompt": prompt, "text": text, "truncated": True} for prompt, text in pairs])
 
 
 if __name__ == "__main__":

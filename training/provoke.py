@@ -86,6 +86,16 @@ def generate(url: str, recipe: Recipe, seed: int, prompt: str) -> dict:
     return {"prompt": prompt, "text": text, "truncated": events[-1].get("stop_type") != "eos"}
 
 
+def prompts_of(forms: tuple[str, ...]) -> list[str]:
+    return [form.format(topic) for topic in TOPICS.split("; ") for form in forms]
+
+
+def keep(work: Path, recipe: str, replies: list[dict]) -> None:
+    (work / "engine").mkdir(parents=True, exist_ok=True)
+    (work / "engine" / f"{recipe}.jsonl").write_text("".join(json.dumps(reply) + "\n" for reply in replies))
+    print(recipe, len(replies), "replies", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
@@ -93,16 +103,13 @@ def main() -> None:
         parser.add_argument(name)
     parser.add_argument("recipes", nargs="*", default=list(RECIPES))
     args = parser.parse_args()
-    (args.work / "engine").mkdir(parents=True, exist_ok=True)
     for name in args.recipes:
         recipe = RECIPES[name]
-        prompts = [form.format(topic) for topic in TOPICS.split("; ") for form in recipe.prompts]
+        prompts = prompts_of(recipe.prompts)
         model = args.ternary_model if recipe.ternary else args.model
         with serve([args.server, "-m", model]) as url, ThreadPoolExecutor(8) as pool:
             replies = list(pool.map(partial(generate, url, recipe), range(len(prompts)), prompts))
-        lines = "".join(json.dumps(reply) + "\n" for reply in replies)
-        (args.work / "engine" / f"{name}.jsonl").write_text(lines)
-        print(name, len(replies), "replies", flush=True)
+        keep(args.work, name, replies)
 
 
 if __name__ == "__main__":
