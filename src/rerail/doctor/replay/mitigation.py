@@ -22,7 +22,7 @@ from rerail.trials.server import Server
 from rerail.wire.ask import Request
 
 _ALPHA = 0.05  # looser than for a cause, since the counts are shown and nothing is blamed
-_FEWEST, _MOST = 3, 40
+_FEWEST, _TO_DISMISS, _MOST = 3, 10, 40  # trials
 
 
 async def mitigate(replay: Replay, bench: Bench) -> None:
@@ -60,7 +60,9 @@ async def _through(guard: Server, replay: Replay, bench: Bench, seed: int) -> Ou
 async def _try(replay: Replay, bench: Bench, way: Way, advice: str, how: str) -> None:
     contrast = Contrast(("as sent", "with the remedy"), _ALPHA, replay.outcomes)
     for done in range(_MOST):
-        if contrast.differs or (done >= _FEWEST and (bench.seconds <= 0 or (not contrast.leans and done > _MOST // 4))):
+        if contrast.differs or (
+            done >= _FEWEST and (bench.seconds <= 0 or (not contrast.leans and done > _TO_DISMISS))
+        ):
             break
         contrast.control += await way(bench.seed())
     before, after = contrast.arms
@@ -68,7 +70,7 @@ async def _try(replay: Replay, bench: Bench, way: Way, advice: str, how: str) ->
         return
     counts = f"{after.failures} of {after.trials} failed, against {before.failures} of {before.trials} as sent"
     if not contrast.leans:
-        if after.trials > _MOST // 4:
+        if after.trials > _TO_DISMISS:
             bench.rule_out(how, f"It is no remedy: {counts}.")
         else:
             bench.skip(how, f"There was no time to tell whether it helps: {counts}.")
