@@ -38,6 +38,13 @@ async def test_so_it_is_on_every_api_and_the_request_is_the_clients_own_bytes(gu
     assert setup.seen[0].raw == body
 
 
+async def test_every_request_with_a_body_says_that_it_is_json(guarded):
+    setup = await guarded(Reply(GOOD + LOOP), Reply(REST), posing_as="sglang")
+    await say("chat", setup.url)
+    posted = [request for request in setup.seen + setup.upstream.others if request.raw]
+    assert len(posted) > 2 and {request.headers["Content-Type"] for request in posted} == {"application/json"}
+
+
 async def test_a_whole_reply_keeps_unknown_fields(guarded, post):
     setup = await guarded(Reply(GOOD))
     reply = json.loads((await post(setup.url, stream=False))[2])

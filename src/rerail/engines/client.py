@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import aiohttp
 import msgspec
+from multidict import CIMultiDict
 from yarl import URL
 
 from rerail.wire.events import Json
@@ -60,9 +61,10 @@ class Client(NamedTuple):
 
     async def open(self, method: str, target: str, body: Any = None, **options: Any) -> aiohttp.ClientResponse:
         url = URL(str(self.url).rstrip("/") + target, encoded=True)
-        return await self.session.request(
-            method, url, data=body, headers=self.headers, allow_redirects=False, **options
-        )
+        headers = CIMultiDict(self.headers)
+        if isinstance(body, aiohttp.BytesPayload):  # the session adds no header of its own, not even the payload's
+            headers["Content-Type"] = body.content_type
+        return await self.session.request(method, url, data=body, headers=headers, allow_redirects=False, **options)
 
     async def ask(self, path: str, body: Json | None = None, seconds: float = QUESTION_SECONDS) -> Answer:
         """A short question about the server, which may go unanswered."""

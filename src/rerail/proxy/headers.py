@@ -30,5 +30,4 @@ def for_guarded_request(headers: MultiMapping[str]) -> CIMultiDict[str]:
     kept = forwarded(headers, same_body=False)
     kept["Accept-Encoding"] = "identity"
     kept.popall("X-Conversation-Id", None)  # with it, llama.cpp goes on generating after a disconnect
-    kept.popall("Content-Type", None)
     return kept
