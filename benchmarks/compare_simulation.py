@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rerail.compare.figures import FAILED, RIGHT, Figures
-from rerail.compare.gate import rulings_on, verdict_of
-from rerail.compare.intervals import ALPHA, paired_difference, rate_of
-from rerail.compare.power import detectable
 from rerail.report import Rate, percent
+from rerail.tools.compare.figures import FAILED, RIGHT, Figures
+from rerail.tools.compare.gate import rulings_on, verdict_of
+from rerail.tools.compare.intervals import ALPHA, paired_difference, rate_of
+from rerail.tools.compare.power import detectable
 
 ACCURACY = 0.7  # of every arm
 

@@ -18,11 +18,11 @@ import aiohttp
 import psutil
 
 from benchmarks.traffic import paced_upstream, real_texts, request_for
-from rerail.dashboard import RANGES
+from rerail.proxy.dashboard import RANGES
 from rerail.proxy.server import run
+from rerail.proxy.store import Database, StoreWriter, Totals, writer
+from rerail.proxy.store.records import CACHE, LOADS
 from rerail.report import BUCKETS
-from rerail.store import Database, StoreWriter, Totals, writer
-from rerail.store.records import CACHE, LOADS
 from testbed.incidents import facets, incident
 from testbed.servers import rerail
 

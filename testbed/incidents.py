@@ -3,8 +3,8 @@
 import uuid
 from datetime import UTC, datetime, timedelta
 
-from rerail.store import Facets, StoredIncident
-from rerail.store.records import SLOT
+from rerail.proxy.store import Facets, StoredIncident
+from rerail.proxy.store.records import SLOT
 
 
 def incident(days_ago=0, **fields):

@@ -10,11 +10,11 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-from rerail.demo import replay
-from rerail.demo.play import guard_before, play
+from rerail.guard.wire.framing import objects
+from rerail.guard.wire.request import CHAT
 from rerail.proxy.server import listening
-from rerail.wire.ask import CHAT
-from rerail.wire.framing import objects
+from rerail.tools.demo import replay
+from rerail.tools.demo.play import guard_before, play
 from testbed.servers import NO_STOP, llamacpp
 
 SOURCE = "llama.cpp b9222 and SmolLM2-135M-Instruct"

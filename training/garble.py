@@ -19,10 +19,10 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from rerail.detection.escapes import unescape
-from rerail.detection.garble import features
-from rerail.detection.garble.features import WINDOW, chain, keys, tokenize
-from rerail.detection.garble.model import Model, Tree, fingerprint
+from rerail.guard.detection.escapes import unescape
+from rerail.guard.detection.garble import features
+from rerail.guard.detection.garble.features import WINDOW, chain, keys, tokenize
+from rerail.guard.detection.garble.model import Model, Tree, fingerprint
 from training import oddities, salad, sources
 
 TABLE_SIZE = 2_000_003

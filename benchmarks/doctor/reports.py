@@ -15,11 +15,11 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.doctor.score import examine
-from rerail.engines.client import new_session
-from rerail.trials.server import connect
+from rerail.guard.engines.client import new_session
+from rerail.tools.trials.server import connect
 from testbed.lab import lab
 from testbed.servers import NO_STOP, llamacpp
-from tests.doctor.files.samples import GEMMA, OSCAR, OSCAR_LOG
+from tests.tools.doctor.files.samples import GEMMA, OSCAR, OSCAR_LOG
 
 POEM = {"role": "user", "content": "Write song lyrics about summer with a chorus."}
 LOOPS = {"messages": [POEM], "temperature": 0.6, "top_p": 0.8, "top_k": 20, "min_p": 0, "max_tokens": 350}

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.doctor.setups import SETUPS
-from rerail.trials.journal import Journal
+from rerail.tools.trials.journal import Journal
 
 
 def examine(url, budget, *options):

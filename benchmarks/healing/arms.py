@@ -1,7 +1,7 @@
 """The ladders that were compared: penalties by level, in llama.cpp's words. The first two are those in use."""
 
-from rerail.engines.llamacpp import LlamaCpp
-from rerail.engines.vllm import Vllm
+from rerail.guard.engines.llamacpp import LlamaCpp
+from rerail.guard.engines.vllm import Vllm
 
 
 def as_on_vllm(*levels):

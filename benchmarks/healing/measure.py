@@ -19,11 +19,11 @@ from aiohttp import web
 from benchmarks.healing.arms import ARMS
 from benchmarks.healing.collect import SLOTS, engine
 from rerail import detect
-from rerail.engines.llamacpp import LlamaCpp
+from rerail.guard.engines.llamacpp import LlamaCpp
+from rerail.guard.wire.framing import objects
 from rerail.proxy.app import Proxy
 from rerail.proxy.server import listening
 from rerail.proxy.settings import load
-from rerail.wire.framing import objects
 
 NEW_WORDS = 20
 

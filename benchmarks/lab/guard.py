@@ -18,13 +18,13 @@ import aiohttp
 from benchmarks.healing.measure import Replayer, read_stream
 from rerail import detect
 from rerail.cli.lab.options import DEFAULT_MODEL
+from rerail.guard.wire.request import CHAT
 from rerail.lab.engine.engine import Engine
 from rerail.lab.faults import FAULTS, parse
 from rerail.lab.model import load
 from rerail.proxy import settings
 from rerail.proxy.app import Proxy
 from rerail.proxy.server import listening
-from rerail.wire.ask import CHAT
 from testbed.lab import serving
 
 TASKS = (

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 __all__ = ["Detector", "Finding", "detect"]
 
 if TYPE_CHECKING:
-    from rerail.detection import Detector, Finding, detect
+    from rerail.guard.detection import Detector, Finding, detect
 else:  # on first use, which halves the time that `rerail --help` and each completion take
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'rerail' has no attribute {name!r}")
-        return getattr(import_module("rerail.detection"), name)
+        return getattr(import_module("rerail.guard.detection"), name)
 
     def __dir__() -> list[str]:
         return [*globals(), *__all__]

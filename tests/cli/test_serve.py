@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from rerail.cli import app
-from rerail.engines.client import base_url
+from rerail.guard.engines.client import base_url
 from rerail.proxy.settings import load
 
 UPSTREAM = "http://127.0.0.1:9"

@@ -12,7 +12,16 @@ def test_help_loads_nothing_heavy():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in loaded and "doctor" in result.stdout
-    assert not loaded & {"aiohttp", "asyncio", "msgspec", "numpy", "rerail.detection", "rich", "sqlalchemy", "torch"}
+    assert not loaded & {
+        "aiohttp",
+        "asyncio",
+        "msgspec",
+        "numpy",
+        "rerail.guard.detection",
+        "rich",
+        "sqlalchemy",
+        "torch",
+    }
 
 
 @pytest.mark.parametrize(

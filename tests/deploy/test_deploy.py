@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from rerail.proxy.service.metrics import Metrics
 from rerail.proxy.settings import Settings
-from rerail.service.metrics import Metrics
 from testbed.install import promtool
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

@@ -3,9 +3,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rerail.guard import Guard, Policy
-from rerail.wire import CODECS
-from rerail.wire.events import Call, End, Finish, Frame, Ping, Text
+from rerail.guard.healing import Guard, Policy
+from rerail.guard.wire import CODECS
+from rerail.guard.wire.events import Call, End, Finish, Frame, Ping, Text
 from testbed.dialects import Reply
 from tests.texts import CYCLE, GOOD, LOOP, REST, THOUGHT
 
@@ -13,7 +13,7 @@ from tests.texts import CYCLE, GOOD, LOOP, REST, THOUGHT
 class Stream:
     def __init__(self, **policy):
         body = {"messages": [{"role": "user", "content": "Tell me."}], "stream": True}
-        self.guard = Guard(CODECS["/v1/chat/completions"].ask(body), Policy(**policy))
+        self.guard = Guard(CODECS["/v1/chat/completions"].request(body), Policy(**policy))
         self.now, self.out = 0, []
 
     def receive(self, *events, after=0.001):

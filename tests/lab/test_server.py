@@ -5,10 +5,10 @@ import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from rerail.engines.client import Client, base_url
-from rerail.engines.drafts import Drafts
-from rerail.engines.identify import identify
-from rerail.guard import Prefix
+from rerail.guard.engines.client import Client, base_url
+from rerail.guard.engines.drafts import Drafts
+from rerail.guard.engines.identify import identify
+from rerail.guard.healing import Prefix
 from rerail.lab.engine.engine import Engine
 from rerail.lab.engine.sampling import Sampling
 from rerail.lab.faults import parse

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rerail.engines.drafts import Drafts, Window
+from rerail.guard.engines.drafts import Drafts, Window
 from testbed.dialects import Reply
 from tests.clients import say
 from tests.texts import ANSWER, CYCLE, GOOD, LOOP, REST, THOUGHT, TWO_LINES, salad

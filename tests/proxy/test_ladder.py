@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rerail.guard import guard
+from rerail.guard.healing import guard
 from rerail.proxy.server import listening
 from testbed.dialects import Reply
 from testbed.scripted import Scripted

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from rerail.detection import Watch
-from rerail.guard.attempt import Attempt
+from rerail.guard.detection import Watch
+from rerail.guard.healing.attempt import Attempt
 from rerail.proxy.admin import is_admin
 from rerail.proxy.server import listening
 from testbed.dialects import STREAMS, Reply

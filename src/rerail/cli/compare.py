@@ -93,15 +93,15 @@ def compare(
     output: OutputOption = None,
 ) -> None:
     """Compare failure rates of builds, models or settings."""
-    from rerail.compare import gate
-    from rerail.compare.arms import parse_arms, request_fields
-    from rerail.compare.figures import figures_of
-    from rerail.compare.report import report_of
-    from rerail.compare.run import Comparison
+    from rerail.guard.wire.request import given
     from rerail.report import printable
-    from rerail.trials.errors import TrialError
-    from rerail.trials.prompts import Prompts
-    from rerail.wire.ask import given
+    from rerail.tools.compare import gate
+    from rerail.tools.compare.arms import parse_arms, request_fields
+    from rerail.tools.compare.figures import figures_of
+    from rerail.tools.compare.report import report_of
+    from rerail.tools.compare.run import Comparison
+    from rerail.tools.trials.errors import TrialError
+    from rerail.tools.trials.prompts import Prompts
 
     if prompts and suites:
         give_up("Give --prompts or --suite, and not both.")

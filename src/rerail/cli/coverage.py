@@ -29,15 +29,15 @@ def coverage(
     output: OutputOption = None,
 ) -> None:
     """Check a calibration set against traffic, or build one."""
-    from rerail.coverage import run
-    from rerail.coverage.report import report_of
-    from rerail.coverage.tokens import counter_for
-    from rerail.scan import files
-    from rerail.scan.errors import ScanError
-    from rerail.scan.formats.flat import Fields
-    from rerail.scan.progress import progress_through
-    from rerail.scan.reading import Logs
-    from rerail.scan.values import estimated_tokens
+    from rerail.tools.coverage import run
+    from rerail.tools.coverage.report import report_of
+    from rerail.tools.coverage.tokens import counter_for
+    from rerail.tools.scan import files
+    from rerail.tools.scan.errors import ScanError
+    from rerail.tools.scan.formats.flat import Fields
+    from rerail.tools.scan.progress import progress_through
+    from rerail.tools.scan.reading import Logs
+    from rerail.tools.scan.values import estimated_tokens
 
     if not calibration and not build:
         give_up("Name a set to check with --calibration FILE, or one to write with --build FILE --tokens N.")

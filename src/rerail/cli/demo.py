@@ -14,8 +14,8 @@ def demo(
     api_key: ApiKeyOption = None,
 ) -> None:
     """See the guard at work, with nothing else to set up."""
-    from rerail.demo import DemoError, show_live, show_recorded
     from rerail.proxy.server import run
+    from rerail.tools.demo import DemoError, show_live, show_recorded
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # token salad does not fit every console's encoding

@@ -56,9 +56,9 @@ def doctor(
     """Find the cause of bad output, by experiment and by reading files."""
     import asyncio
 
-    from rerail.doctor.consult import Visit, consult
-    from rerail.doctor.report import report_of
-    from rerail.trials.errors import TrialError
+    from rerail.tools.doctor.consult import Visit, consult
+    from rerail.tools.doctor.report import report_of
+    from rerail.tools.trials.errors import TrialError
 
     if budget is not None and math.isnan(budget):
         give_up("--budget takes a number of seconds.")

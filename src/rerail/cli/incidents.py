@@ -22,7 +22,7 @@ def incidents(
     output: OutputOption = None,
 ) -> None:
     """List, show and export what the guard has recorded."""
-    from rerail.store import Database, StoreError, listing, queries
+    from rerail.proxy.store import Database, StoreError, listing, queries
 
     try:
         database = Database(db)

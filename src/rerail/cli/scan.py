@@ -23,12 +23,12 @@ def scan(
     output: OutputOption = None,
 ) -> None:
     """Find failed replies in logs and transcripts."""
-    from rerail.scan import files, run
-    from rerail.scan.errors import ScanError
-    from rerail.scan.formats.flat import Fields
-    from rerail.scan.progress import progress_through
-    from rerail.scan.reading import Logs
-    from rerail.scan.report import found_something, report_of
+    from rerail.tools.scan import files, run
+    from rerail.tools.scan.errors import ScanError
+    from rerail.tools.scan.formats.flat import Fields
+    from rerail.tools.scan.progress import progress_through
+    from rerail.tools.scan.reading import Logs
+    from rerail.tools.scan.report import found_something, report_of
 
     if not paths and sys.stdin.isatty():
         give_up("Name the files or folders to scan, or pipe a log in.")

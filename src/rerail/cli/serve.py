@@ -82,8 +82,8 @@ def serve(
 
     Each option can also be set as a variable, such as RERAIL_MODE.
     """
+    from rerail.proxy.service.start import start
     from rerail.proxy.settings import SettingsError, load
-    from rerail.service.start import start
 
     given = {name: value for name, value in context.params.items() if value is not None and value is not False}
     options = {name: value for name, value in given.items() if name != "config" and value not in ((), [])}

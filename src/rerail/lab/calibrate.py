@@ -10,17 +10,17 @@ from torch import Tensor
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-from rerail.coverage.requests import ready_to_send, requests_in
+from rerail.guard.wire.events import Json
 from rerail.lab.errors import LabError
 from rerail.lab.kv import rotations
 from rerail.lab.model import Model
 from rerail.lab.prompts import tokens_of
-from rerail.scan import files
-from rerail.scan.accounts import nothing_read
-from rerail.scan.formats.flat import Fields
-from rerail.scan.reading import Logs
-from rerail.scan.source import Source
-from rerail.wire.events import Json
+from rerail.tools.coverage.requests import ready_to_send, requests_in
+from rerail.tools.scan import files
+from rerail.tools.scan.accounts import nothing_read
+from rerail.tools.scan.formats.flat import Fields
+from rerail.tools.scan.reading import Logs
+from rerail.tools.scan.source import Source
 
 _EXAMPLE = '{"messages": [{"role": "user", "content": "Hi"}]}'
 _TAPPED = "rerail_tapped"

@@ -1,9 +1,9 @@
 """Chat requests as the model's tokens."""
 
+from rerail.guard.wire.events import Json
+from rerail.guard.wire.request import text_of
 from rerail.lab.model import Model
-from rerail.scan.values import embedded
-from rerail.wire.ask import text_of
-from rerail.wire.events import Json
+from rerail.tools.scan.values import embedded
 
 
 def tokens_of(model: Model, request: Json, template: str | None = None) -> list[int]:

@@ -11,11 +11,16 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-from rerail.detection import Detector
-from rerail.engines import ENGINES, Upstream
-from rerail.engines.client import Client, base_url, bearer, new_session
-from rerail.engines.salts import new_salt
-from rerail.guard import Incident, Mode, Policy, history
+from rerail.guard.detection import Detector
+from rerail.guard.engines import ENGINES, Upstream
+from rerail.guard.engines.client import Client, base_url, bearer, new_session
+from rerail.guard.engines.salts import new_salt
+from rerail.guard.healing import Incident, Mode, Policy, history
+from rerail.guard.wire import CODECS
+from rerail.guard.wire.events import Fail, Json
+from rerail.guard.wire.framing import MISSHAPEN
+from rerail.guard.wire.ollama import API_CHAT, OLLAMA_PATHS
+from rerail.guard.wire.request import CHAT, ClientRequest
 from rerail.proxy import headers
 from rerail.proxy.admin import is_admin, is_loopback
 from rerail.proxy.budget import RetryBudget
@@ -24,11 +29,6 @@ from rerail.proxy.outcome import Outcome
 from rerail.proxy.passthrough import pass_through
 from rerail.proxy.route import Fallback, Received, Route, upstream_failure
 from rerail.proxy.settings import ModelSettings, Settings
-from rerail.wire import CODECS
-from rerail.wire.ask import CHAT, Ask
-from rerail.wire.events import Fail, Json
-from rerail.wire.framing import MISSHAPEN
-from rerail.wire.ollama import API_CHAT, OLLAMA_PATHS
 
 MAX_BODY = 128 * 2**20
 MAX_CHOICES = 1024  # more than this pass unguarded
@@ -102,7 +102,9 @@ class Proxy:
         except aiohttp.ClientError as error:
             return _error(request, upstream_failure(error))
 
-    async def _prepare(self, request: web.Request, raw: bytes, mode: Mode | None) -> tuple[Ask, Policy, Route] | None:
+    async def _prepare(
+        self, request: web.Request, raw: bytes, mode: Mode | None
+    ) -> tuple[ClientRequest, Policy, Route] | None:
         """Applies the settings to a request, or returns None if it is not to be guarded."""
         sent = msgspec.json.decode(raw, type=dict[str, Any])
         table = self.settings.for_model(str(sent.get("model") or ""))
@@ -113,7 +115,7 @@ class Proxy:
         policy = self.settings.policy(table, mode, identity.checkpoint)
         body = _with_sampling(request.path, sent, table)
         cleaned = self.settings.clean_history and await asyncio.to_thread(history.clean, body, policy)
-        ask = CODECS[request.path].ask(body)
+        ask = CODECS[request.path].request(body)
         if not 0 < ask.choices <= MAX_CHOICES:
             return None
         ask.check()
@@ -122,12 +124,14 @@ class Proxy:
         session = next(filter(None, map(request.headers.get, headers.CONVERSATION)), None)
         conversation = hashlib.sha256(ascii((session or ask.conversation, body.get("cache_salt"))).encode()).hexdigest()
         if salt := self.upstream.salts.get(conversation):
-            ask = CODECS[request.path].ask(body | {"cache_salt": salt})
+            ask = CODECS[request.path].request(body | {"cache_salt": salt})
         engine = ENGINES["ollama"] if request.path in OLLAMA_PATHS else identity.engine
         received = None if cleaned else Received(sent, raw)
         return ask, policy, Route(self.upstream, client, engine, conversation, new_salt(), received, self._fallback)
 
-    async def _guard(self, request: web.Request, ask: Ask, policy: Policy, route: Route) -> web.StreamResponse:
+    async def _guard(
+        self, request: web.Request, ask: ClientRequest, policy: Policy, route: Route
+    ) -> web.StreamResponse:
         exchange = Exchange(request, ask, policy, route, self._budget, self.settings.timeout)
         self.in_flight += 1
         self._budget.earn(self.in_flight)

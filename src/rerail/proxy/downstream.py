@@ -5,9 +5,9 @@ import json
 from aiohttp import web
 from multidict import CIMultiDict
 
-from rerail.wire.ask import Ask
-from rerail.wire.codec import Codec
-from rerail.wire.events import Fail, Output
+from rerail.guard.wire.codec import Codec
+from rerail.guard.wire.events import Fail, Output
+from rerail.guard.wire.request import ClientRequest
 
 
 class ClientLeft(Exception):
@@ -15,7 +15,7 @@ class ClientLeft(Exception):
 
 
 class Downstream:
-    def __init__(self, request: web.Request, codec: Codec, ask: Ask) -> None:
+    def __init__(self, request: web.Request, codec: Codec, ask: ClientRequest) -> None:
         self.headers: CIMultiDict[str] = CIMultiDict()  # the upstream's, once it has answered
         self.whole: bytes | None = None  # the upstream's body, if it did not stream
         self._request = request

@@ -12,9 +12,13 @@ from typing import Any
 import aiohttp
 from aiohttp import web
 
-from rerail.engines import Outgoing
-from rerail.engines.drafts import Window
-from rerail.guard import Bystander, Guard, Observer, Policy, Retry
+from rerail.guard.engines import Outgoing
+from rerail.guard.engines.drafts import Window
+from rerail.guard.healing import Bystander, Guard, Observer, Policy, Retry
+from rerail.guard.wire import CODECS
+from rerail.guard.wire.events import Fail, Frame, Output
+from rerail.guard.wire.openai import ChunkReader
+from rerail.guard.wire.request import ClientRequest
 from rerail.proxy.budget import RetryBudget
 from rerail.proxy.downstream import ClientLeft, Downstream
 from rerail.proxy.headers import REQUEST_ID, forwarded
@@ -22,10 +26,6 @@ from rerail.proxy.intake import Intake
 from rerail.proxy.outcome import Outcome
 from rerail.proxy.passthrough import relay
 from rerail.proxy.route import Route, upstream_failure
-from rerail.wire import CODECS
-from rerail.wire.ask import Ask
-from rerail.wire.events import Fail, Frame, Output
-from rerail.wire.openai import ChunkReader
 
 TICK = 0.2  # seconds
 MAX_WHOLE_REPLY = 256 * 2**20  # bytes of the upstream's stream, all of which wait in memory
@@ -43,7 +43,13 @@ class _Ending:
 
 class Exchange:
     def __init__(
-        self, request: web.Request, ask: Ask, policy: Policy, route: Route, budget: RetryBudget, timeout: float
+        self,
+        request: web.Request,
+        ask: ClientRequest,
+        policy: Policy,
+        route: Route,
+        budget: RetryBudget,
+        timeout: float,
     ) -> None:
         observing = policy.mode == "observe"
         self._guard: Guard | Bystander = Observer(ask, policy) if observing else Guard(ask, policy)

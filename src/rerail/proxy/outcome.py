@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass, field
 
-from rerail.engines.identify import Identity
-from rerail.guard import Incident
+from rerail.guard.engines.identify import Identity
+from rerail.guard.healing import Incident
+from rerail.guard.wire.events import Usage
+from rerail.guard.wire.request import ClientRequest
 from rerail.proxy.route import Route
-from rerail.wire.ask import Ask
-from rerail.wire.events import Usage
 
 _NO_FAILURE = ("suspect", "repeated-call")
 
 
 @dataclass
 class Outcome:
-    ask: Ask
+    ask: ClientRequest
     route: Route
     usage: Usage  # of the first attempt
     incidents: list[Incident] = field(default_factory=list)

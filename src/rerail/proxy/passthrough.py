@@ -3,7 +3,7 @@
 import aiohttp
 from aiohttp import web
 
-from rerail.engines.client import Client
+from rerail.guard.engines.client import Client
 from rerail.proxy.headers import forwarded
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import aiohttp
 import msgspec
 
-from rerail.engines import Engine, Outgoing, Upstream
-from rerail.engines.client import Client, bearer, json_payload
-from rerail.guard import Retry
-from rerail.wire.ask import Ask, Request
-from rerail.wire.events import Fail, Json
+from rerail.guard.engines import Engine, Outgoing, Upstream
+from rerail.guard.engines.client import Client, bearer, json_payload
+from rerail.guard.healing import Retry
+from rerail.guard.wire.events import Fail, Json
+from rerail.guard.wire.request import ClientRequest, Request
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,9 @@ class Route:
         only_model = identity.models[0] if len(identity.models) == 1 else None
         return Route(fallback.upstream, client, identity.engine, model=fallback.model or only_model)
 
-    async def spell(self, ask: Ask, retry: Retry) -> Request | None:
+    async def spell(self, ask: ClientRequest, retry: Retry) -> Request | None:
         if self.model:
-            ask = replace(ask, portable=Request(ask.portable.path, ask.portable.body | {"model": self.model}))
+            ask = replace(ask, as_chat=Request(ask.as_chat.path, ask.as_chat.body | {"model": self.model}))
         return await self.engine.spell(self.client, ask, retry, self.next_salt)
 
     def accepted(self, retry: Retry) -> None:

@@ -10,12 +10,12 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from rerail.detection import KINDS, SENSITIVITIES, Detector
-from rerail.engines import ENGINES
-from rerail.engines.client import base_url
-from rerail.guard import Mode, Policy
-from rerail.wire.ask import given
-from rerail.wire.events import Json
+from rerail.guard.detection import KINDS, SENSITIVITIES, Detector
+from rerail.guard.engines import ENGINES
+from rerail.guard.engines.client import base_url
+from rerail.guard.healing import Mode, Policy
+from rerail.guard.wire.events import Json
+from rerail.guard.wire.request import given
 
 Positive = Annotated[int, Meta(gt=0)]
 Hold = Literal["suspect", "all"]

@@ -23,9 +23,9 @@ def calibrate(
     with lab_errors():
         from rerail.lab import calibrate as calibration
         from rerail.lab.model import load
-        from rerail.scan.accounts import omissions
-        from rerail.scan.errors import ScanError
-        from rerail.trials.progress import progress
+        from rerail.tools.scan.accounts import omissions
+        from rerail.tools.scan.errors import ScanError
+        from rerail.tools.trials.progress import progress
 
         try:
             requests, sources = calibration.requests_of(file)

@@ -47,8 +47,8 @@ def sweep(
         from rerail.lab.sweep.grid import cells_of
         from rerail.lab.sweep.plan import Plan
         from rerail.lab.sweep.report import report_of
-        from rerail.trials.errors import TrialError
-        from rerail.trials.prompts import Prompts
+        from rerail.tools.trials.errors import TrialError
+        from rerail.tools.trials.prompts import Prompts
 
         try:
             cells, source = cells_of(fault), Prompts(prompts, fields or ())

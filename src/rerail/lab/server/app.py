@@ -8,6 +8,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from rerail.guard.wire.events import Json
+from rerail.guard.wire.request import CHAT, COMPLETIONS
 from rerail.lab.engine.batch import nth
 from rerail.lab.engine.engine import Engine
 from rerail.lab.engine.sampling import Sampling
@@ -18,8 +20,6 @@ from rerail.lab.server.driver import Driver
 from rerail.lab.server.metrics import Metrics
 from rerail.lab.server.protocol import Chat, Completion, Detokenize, Options, decode, read
 from rerail.lab.server.reply import Reply, json_response
-from rerail.wire.ask import CHAT, COMPLETIONS
-from rerail.wire.events import Json
 
 _VERSION = "0.35.0"  # of the vLLM whose API this follows
 _COMPLETION_TOKENS = 16  # the API's default

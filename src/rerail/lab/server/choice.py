@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
+from rerail.guard.wire.events import Json
 from rerail.lab.engine.engine import Token
 from rerail.lab.engine.sequence import Finish, Sequence
 from rerail.lab.server.protocol import Options
 from rerail.lab.server.text import Detokenizer
-from rerail.wire.events import Json
 
 _LEAST_LOGPROB = -9999.0
 

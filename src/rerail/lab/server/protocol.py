@@ -5,8 +5,8 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from rerail.guard.wire.request import text_of
 from rerail.lab.errors import LabError
-from rerail.wire.ask import text_of
 
 T = TypeVar("T")
 

@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator
 import msgspec
 from aiohttp import web
 
+from rerail.guard.wire.events import Json
 from rerail.lab.engine.engine import Token
 from rerail.lab.server.choice import Choice
 from rerail.lab.server.protocol import Options, StreamOptions
-from rerail.wire.events import Json
 
 
 class Reply:

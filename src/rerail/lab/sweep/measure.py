@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from msgspec import Struct
 
-from rerail.detection import detect
+from rerail.guard.detection import detect
 from rerail.lab.engine.batch import forced, generate, run, sampled
 from rerail.lab.engine.engine import Engine
 from rerail.lab.engine.sampling import Sampling

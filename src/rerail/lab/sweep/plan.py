@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from rerail.guard.wire.events import Json
+from rerail.guard.wire.request import text_of
 from rerail.lab.engine.sampling import Sampling
 from rerail.lab.errors import LabError
 from rerail.lab.model import Model
 from rerail.lab.prompts import tokens_of
-from rerail.trials.conversation import agent_conversation
-from rerail.wire.ask import text_of
-from rerail.wire.events import Json
+from rerail.tools.trials.conversation import agent_conversation
 
 _SHORTEST = 32  # tokens of context
 

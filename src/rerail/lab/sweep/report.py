@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from rerail.guard.wire.events import Json
 from rerail.lab.faults import describe
 from rerail.lab.faults.speculation import Speculation
 from rerail.lab.sweep.figures import Estimate, Figures
 from rerail.lab.sweep.plan import Plan
 from rerail.lab.sweep.run import Result
 from rerail.report import Block, Heading, IntervalChart, RateChart, Report, Sentence, Table, counted, percent
-from rerail.scan import accounts
-from rerail.scan.source import Source
-from rerail.wire.events import Json
+from rerail.tools.scan import accounts
+from rerail.tools.scan.source import Source
 
 
 def report_of(plan: Plan, results: Sequence[Result], sources: Sequence[Source]) -> Report:

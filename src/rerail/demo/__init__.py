@@ -1,5 +1,0 @@
-"""`rerail demo`: the same requests with and without the guard, through the real proxy."""
-
-from rerail.demo.play import DemoError, show_live, show_recorded
-
-__all__ = ["DemoError", "show_live", "show_recorded"]

@@ -1,0 +1,197 @@
+"""The streaming detector, which runs the rules of all four kinds over one text."""
+
+from collections import deque
+from collections.abc import Collection, Iterable, MutableSequence
+
+from rerail.guard.detection.finding import KINDS, Finding
+from rerail.guard.detection.garble import Garble
+from rerail.guard.detection.loop import Loop
+from rerail.guard.detection.markup import Markup
+from rerail.guard.detection.markup.markers import lexicon_for
+from rerail.guard.detection.prompt import Prompt
+
+# Factors on the evidence that a loop or garble needs. A false alarm in tool arguments loses the whole call.
+_SENSITIVITY_PATIENCE = {"low": 2.0, "normal": 1.0, "high": 0.6}
+_CHANNEL_PATIENCE = {"content": 1.0, "reasoning": 1.0, "tool_args": 1.5}
+SENSITIVITIES = tuple(_SENSITIVITY_PATIENCE)
+
+# Loops and garble are judged at positions that the text alone decides, so its split cannot matter.
+# A clear stride and the text that it takes to raise a suspicion fit in the guard's cushion of 400.
+_CLEAR_STRIDE = 256
+_SUSPECT_STRIDE = 64
+
+
+def _check(name: str, value: str, valid: Collection[str]) -> None:
+    if value not in valid:
+        raise ValueError(f"unknown {name} {value!r}: use {', '.join(map(repr, valid))}")
+
+
+class Detector:
+    """Watches one channel of one reply as it streams.
+
+    Args:
+        channel: `"content"`, `"reasoning"`, or `"tool_args"` for the raw JSON of a tool call.
+        prompt: System, user and tool-result text. Never earlier replies: an old loop would excuse a new one.
+        model: The model's name, which settles markers that end a turn in one family only.
+        markers: Further strings that end a turn.
+        kinds: The kinds of failure to look for.
+        sensitivity: `"low"`, `"normal"` or `"high"`: how soon a loop or garble is confirmed.
+    """
+
+    suspect_from: int | None
+    """The index from which the text should be held back, or None."""
+
+    def __init__(
+        self,
+        *,
+        channel: str = "content",
+        prompt: str = "",
+        model: str = "",
+        markers: Iterable[str] = (),
+        kinds: Iterable[str] = KINDS,
+        sensitivity: str = "normal",
+    ) -> None:
+        _check("channel", channel, _CHANNEL_PATIENCE)
+        _check("sensitivity", sensitivity, SENSITIVITIES)
+        wanted = frozenset([kinds] if isinstance(kinds, str) else kinds)
+        for kind in wanted:
+            _check("kind", kind, KINDS)
+        added = (markers,) if isinstance(markers, str) else tuple(markers)
+        if not all(isinstance(marker, str) and marker.strip() for marker in added):
+            raise ValueError(f"markers must be strings that are not blank, not {added!r}")
+
+        context = Prompt(prompt)
+        lexicon = lexicon_for(model, added)
+        patience = _SENSITIVITY_PATIENCE[sensitivity] * _CHANNEL_PATIENCE[channel]
+        self._loop = Loop(context, patience)
+        rules: dict[str, Loop | Garble] = {"loop": self._loop, "garble": Garble(context, patience)}
+        self._rules = [rule for kind, rule in rules.items() if kind in wanted]
+        self._markup = Markup(lexicon, context, channel, wanted, self._noise_sink())
+        self._reads_markup = channel != "tool_args"  # there, markers are data
+        self._openers = lexicon.openers if self._reads_markup else frozenset()
+        self._find_start = lexicon.find_start
+
+        self.suspect_from = None
+        self._finding: Finding | None = None
+        self._finished = False
+        self._pending = ""  # the text since the last step
+        self._lexed = 0  # how much of it the markup rules have read
+        self._stride = _CLEAR_STRIDE
+        self._wake_at = 0  # until _pending is this long, a delta that opens no marker costs only the append
+        self._stepped_suspect: int | None = None
+
+    def feed(self, delta: str) -> Finding | None:
+        """Read the next piece of text. A finding is a loop, garble or runaway: stop reading."""
+        self._pending = pending = self._pending + delta
+        if len(pending) < self._wake_at and self._openers.isdisjoint(delta):
+            return None
+        return self._advance(len(delta))
+
+    def finish(self, truncated: bool = False) -> Finding | None:
+        """End the text, with `truncated` if a token limit cut it.
+
+        Returns a suspicion that is now confirmed, else the first leak, else None.
+        """
+        if not self._finished:
+            rest = self._pending[self._lexed :] if self._reads_markup else ""
+            finding = self._markup.finish(rest, truncated=truncated) or self._step(self._pending)
+            for rule in self._rules:
+                finding = finding or rule.finish(truncated=truncated)
+            self._conclude(finding)
+            self._finding = finding or self._markup.leaks.first
+        return self._finding
+
+    def _advance(self, fresh: int) -> Finding | None:
+        if self._finished:
+            self._pending = ""
+            return self._finding
+        if len(self._pending) >= self._stride and (finding := self._take_steps()):
+            return self._conclude(finding)
+        self._wake_at = self._stride
+        if not self._reads_markup:
+            return None
+        pending, markup = self._pending, self._markup
+        # One character further back, a newline may have been waiting for this delta.
+        if markup.alert or self._find_start(pending, len(pending) - fresh - 1):
+            if finding := markup.feed(pending[self._lexed :]):
+                return self._conclude(finding)
+            self._lexed = len(pending)
+            held, suspect = markup.held_from, self._stepped_suspect
+            self.suspect_from = suspect if held is None else held if suspect is None else min(held, suspect)
+        if markup.alert or pending[-1:] == "\n":
+            self._wake_at = 0
+        return None
+
+    def _take_steps(self) -> Finding | None:
+        pending, start = self._pending, 0
+        while (stop := start + self._stride) <= len(pending):
+            finding = self._markup.feed(pending[self._lexed : stop]) if self._reads_markup else None
+            if finding := finding or self._step(pending[start:stop]):
+                return finding
+            start = self._lexed = stop
+        self._pending, self._lexed = pending[start:], 0
+        self.suspect_from = self._stepped_suspect
+        return None
+
+    def _step(self, chunk: str) -> Finding | None:
+        suspect = None
+        for rule in self._rules if chunk else ():
+            if finding := rule.step(chunk):
+                return finding
+            if rule.suspect_from is not None and (suspect is None or rule.suspect_from < suspect):
+                suspect = rule.suspect_from
+        self._stepped_suspect = suspect
+        self._stride = _CLEAR_STRIDE if suspect is None else _SUSPECT_STRIDE
+        return None
+
+    def _conclude(self, finding: Finding | None) -> Finding | None:
+        self._finding, self._finished = finding, True
+        self._wake_at = 0
+        self.suspect_from = finding.onset if finding else None
+        return finding
+
+    def _noise_sink(self) -> MutableSequence[tuple[int, int]]:
+        return deque(maxlen=0)
+
+
+class Watch(Detector):
+    """A detector with the extras that the guard needs."""
+
+    noise: list[tuple[int, int]]
+    """Ordered spans that carry nothing and can be dropped. Always the same list, and only appended to."""
+
+    @property
+    def leak(self) -> Finding | None:
+        """The first leak so far."""
+        return self._markup.leaks.first
+
+    @property
+    def call_at(self) -> int | None:
+        """The index of the first unquoted tool-call markup."""
+        return self._markup.call_at
+
+    def hurry(self) -> None:
+        """Take outside evidence for a loop that is already suspect, so that less of it is needed."""
+        self._loop.hurry()
+
+    def _noise_sink(self) -> MutableSequence[tuple[int, int]]:
+        self.noise = []
+        return self.noise
+
+
+def detect(
+    text: str,
+    *,
+    channel: str = "content",
+    prompt: str = "",
+    truncated: bool = False,
+    model: str = "",
+    markers: Iterable[str] = (),
+    kinds: Iterable[str] = KINDS,
+    sensitivity: str = "normal",
+) -> Finding | None:
+    """The first failure in a whole text, or None. The keywords are those of `Detector` and its `finish`."""
+    detector = Detector(
+        channel=channel, prompt=prompt, model=model, markers=markers, kinds=kinds, sensitivity=sensitivity
+    )
+    return detector.feed(text) or detector.finish(truncated)

@@ -1,0 +1,86 @@
+"""Garble: text that is neither language nor code. The model scores windows, and their evidence adds up."""
+
+from rerail.guard.detection.escapes import unescape
+from rerail.guard.detection.finding import Finding, excerpt
+from rerail.guard.detection.garble.features import WINDOW
+from rerail.guard.detection.garble.model import load
+from rerail.guard.detection.prompt import Prompt
+
+_KEPT = 4096
+
+# Evidence is the score of a window times the share of it that is new text, so it does not depend on the stride.
+# In the tuning half, healthy replies reached 5.4 (a list of unscrambled words) and other healthy text 5.7.
+_NEEDED = 9.8
+_SURE = 7.5  # no window counts for more, so it takes two blatant ones, or three
+_STILL_BAD = 3.0  # a burst that is already over is not worth a retry
+_TIPS = 0.3  # of the last window's score; a little of a blatant salad is enough to pass zero
+_WHEN_ENDED = 0.5  # the share that is enough for a text that ends while still suspect
+
+
+class Garble:
+    def __init__(self, prompt: Prompt, patience: float) -> None:
+        self.suspect_from: int | None = None
+        self._prompt, self._patience = prompt, patience
+        self._model = load()
+        self._text = ""
+        self._end = 0
+        self._evidence = 0.0
+
+    def step(self, chunk: str) -> Finding | None:
+        self._text = self._text[-_KEPT:] + chunk
+        self._end += len(chunk)
+        window = self._window(len(self._text))
+        is_mostly_judged = self.suspect_from is None and len(chunk) < WINDOW // 2
+        if is_mostly_judged or len(window) < WINDOW:
+            return None
+        if self.suspect_from is not None:
+            score = self._model.score(window)
+            self._evidence += min(score - 1, _SURE) * len(chunk) / WINDOW
+            if self._evidence <= 0:
+                self.suspect_from = None
+        elif self._model.is_plainly_healthy(window):
+            return None
+        elif (score := self._model.score(window)) > 0 and not self._is_excused(window):
+            self.suspect_from = max(0, self._end - len(chunk) - WINDOW * 2 // 3)
+            self._evidence = min(score, _SURE)
+        return self._confirm(1) if score > _STILL_BAD else None
+
+    def finish(self, *, truncated: bool) -> Finding | None:
+        return self._confirm(_WHEN_ENDED)
+
+    def _window(self, stop: int) -> str:
+        """The text before `stop`, reaching further back where JSON spends six characters on one."""
+        window = self._text[max(0, stop - WINDOW) : stop]
+        if "\\" not in window:
+            return window
+        reach = 6 * WINDOW if "\\u" in window else WINDOW + 48
+        return unescape(self._text[max(0, stop - reach) : stop])[-WINDOW:]
+
+    def _is_excused(self, window: str) -> bool:
+        """Whether the prompt asks for nonsense, or the reply quotes it or rearranges its words."""
+        prompt, words = self._prompt, window.lower().split()
+        if prompt.wants_nonsense or (
+            len(words) > 12 and sum(word in prompt.request for word in words) > 0.85 * len(words)
+        ):
+            return True
+        return sum(window[start : start + 32] in prompt for start in (8, 56, 104, 152)) > 1
+
+    def _confirm(self, share: float) -> Finding | None:
+        if self.suspect_from is None or self._evidence < _NEEDED * self._patience * share:
+            return None
+        if self._is_excused(self._window(len(self._text))):
+            self.suspect_from = None
+            return None
+        base = self._end - len(self._text)
+        start = self._find_onset(max(0, self.suspect_from - base))
+        return Finding("garble", base + start, self._end, f"neither language nor code: {excerpt(self._text[-80:])}")
+
+    def _find_onset(self, earliest: int) -> int:
+        """Slide a window along until it tips, which it does when about half of it is garble."""
+        text = self._text
+        bar = _TIPS * max(0, self._model.score(self._window(len(text))))
+        for stop in range(max(WINDOW, earliest + WINDOW // 2), len(text), 24):
+            if self._model.score(self._window(stop)) > bar:
+                onset = stop - WINDOW * 2 // 3 if stop > WINDOW else 0
+                return max(earliest, onset - 16, text.rfind(" ", 0, onset + 1))
+        return earliest

@@ -1,0 +1,93 @@
+"""Loops: text that has stopped saying anything new.
+
+Five rules look for one. Each says how much repetition it sees, and how much it would take to be sure.
+The figures in their comments are from the tuning half of the corpus (docs/detection.md).
+"""
+
+from collections.abc import Callable
+
+from rerail.guard.detection.finding import Finding
+from rerail.guard.detection.loop.cycle import Cycle
+from rerail.guard.detection.loop.rehash import Rehash
+from rerail.guard.detection.loop.rerun import Rerun
+from rerail.guard.detection.loop.rut import Rut
+from rerail.guard.detection.loop.stall import Stall
+from rerail.guard.detection.loop.suspicion import DATA, Shares, Suspicion
+from rerail.guard.detection.prompt import Prompt
+
+_WINDOW = 8192  # the longest exact period; longer ones are left to the sentences
+
+_WHEN_HURRIED = 0.5  # the share of the usual evidence that is then enough
+
+
+def _echoes(text: str) -> bool:
+    """Whether two of three recent phrases are on their third use. Until then only an exact cycle can be on."""
+    middle, first = text[-56:-40], text[-96:-80]
+    if middle.isspace() and first.isspace():
+        return True
+    if text.count(text[-16:]) > 2:
+        return text.count(middle) > 2 or text.count(first) > 2
+    # The last phrase may have a counter in it. Only a short period is urgent enough to allow for that.
+    return text.count(middle, -1024) > 2 and text.count(first, -1024) > 2
+
+
+class Loop:
+    def __init__(self, prompt: Prompt, patience: float) -> None:
+        self.suspect_from: int | None = None
+        self._prompt, self._patience = prompt, patience
+        self._cycle = Cycle(prompt)
+        self._looser_rules = (Rehash(prompt), Rut(prompt), Stall(prompt), Rerun(prompt))
+        self._text = ""
+        self._end = 0
+        self._suspicions: list[Suspicion] = []
+        self._hurried = False
+        self._copied = 0  # how far the repetition had come when it was last found in the prompt
+        self._is_own = False  # the prompt does not have it
+
+    def step(self, chunk: str) -> Finding | None:
+        text = self._text = self._text[-_WINDOW:] + chunk
+        end = self._end = self._end + len(chunk)
+        cycle = self._cycle.step(text, chunk, end)
+        if not (cycle or self._suspicions or _echoes(text)):
+            return None
+        looser = (rule.step(text, chunk, end) for rule in self._looser_rules)
+        self._suspicions = [suspicion for suspicion in (cycle, *looser) if suspicion]
+        if not self._suspicions:
+            self.suspect_from, self._hurried, self._is_own = None, False, False
+            return None
+        onset = min(suspicion.onset for suspicion in self._suspicions)
+        if self._is_copy(end - onset):
+            self.suspect_from, self._suspicions, self._hurried = None, [], False
+            return None
+        self.suspect_from = onset
+        return self._confirm(lambda shares: _WHEN_HURRIED if self._hurried and shares != DATA else 1)
+
+    def hurry(self) -> None:
+        self._hurried = self.suspect_from is not None
+
+    def finish(self, *, truncated: bool) -> Finding | None:
+        if not self._suspicions:
+            return None
+        if truncated:
+            return self._confirm(lambda shares: shares.cut_off)
+        is_unfinished = self._text.rstrip(" ,")[-1:].isalnum()
+        if self._prompt.wants_verse:  # its last line may well come again, and need have no full stop
+            return self._confirm(lambda shares: shares.ended if is_unfinished else 1)
+        return self._confirm(lambda shares: shares.unfinished if is_unfinished else shares.ended)
+
+    def _is_copy(self, length: int) -> bool:
+        """Whether the prompt has this repetition too. A long prompt is searched only now and then."""
+        if self._end < self._copied:
+            return True
+        if not self._is_own:
+            piece = self._text[-length:]
+            self._is_own = length > len(self._prompt) or not self._prompt.has_passage(piece)
+            if not self._is_own:
+                self._copied = self._end + length  # a copy is seldom exact in its count
+        return not self._is_own
+
+    def _confirm(self, share: Callable[[Shares], float]) -> Finding | None:
+        for onset, evidence, needed, reason, shares in self._suspicions:
+            if evidence >= needed * self._patience * share(shares):
+                return Finding("loop", onset, self._end, reason)
+        return None

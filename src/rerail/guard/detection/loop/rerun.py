@@ -1,0 +1,50 @@
+"""Long loops of lines that are not prose: equations, boards and code that come round in no fixed order."""
+
+import re
+from collections import Counter
+
+from rerail.guard.detection.finding import excerpt
+from rerail.guard.detection.loop.suspicion import FILLER, FRAME, Suspicion
+from rerail.guard.detection.prompt import Prompt
+
+_SPAN = 3072
+_LINE_END = re.compile(r"\n|\\n")
+_WORDING = re.compile(r"\w[\w ]*")
+_WORD = re.compile(r"[^\W\d_]{3}")
+_FIELD = re.compile(r"""["']: """)
+
+
+class Rerun:
+    """Pages in which no line is new, and the lines are few."""
+
+    def __init__(self, prompt: Prompt) -> None:
+        self._prompt = prompt
+        self._onset = 0
+        self._checked = 0
+        self._verdict: Suspicion | None = None
+
+    def step(self, text: str, chunk: str, end: int) -> Suspicion | None:
+        if len(text) < _SPAN or end - self._checked < 256:
+            return self._verdict
+        self._checked = end
+        if not (culprit := _rerun_line(text)) or self._prompt.repetitions:
+            self._verdict = None
+            return None
+        onset = self._verdict.onset if self._verdict else end - _SPAN // 2
+        self._verdict = Suspicion(onset, end - onset, _SPAN, f"{excerpt(culprit)} keeps coming back")
+        return self._verdict
+
+
+def _rerun_line(text: str) -> str:
+    """The line that takes most room in the last half span, if every line there is on its third use."""
+    recent = [line for line in _LINE_END.split(text[-_SPAN // 2 :])[1:-1] if line.strip()]
+    if len(recent) < 8 or not all(text.count(line) > 2 for line in dict.fromkeys(reversed(recent))):
+        return ""
+    # Moves, labels, grids and records are drawn from a small pool too, but they have one form or no words.
+    forms = Counter(_WORDING.sub("w", line) for line in recent)
+    worded = [
+        line for line in recent if _WORD.search(line) and not any(p.search(line) for p in (_FIELD, FILLER, FRAME))
+    ]
+    if max(forms.values()) > 0.8 * len(recent) or len(worded) < len(recent) / 5:
+        return ""
+    return max(worded, key=lambda line: len(line) * recent.count(line)).strip()

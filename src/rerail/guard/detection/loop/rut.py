@@ -1,0 +1,58 @@
+"""Loops with no period and no sentences."""
+
+from rerail.guard.detection.escapes import unescape
+from rerail.guard.detection.finding import excerpt
+from rerail.guard.detection.loop.suspicion import CODE, FILLER, NUMBER, WORD, Suspicion, packed_size
+from rerail.guard.detection.prompt import Prompt
+
+_SPAN = 192
+_NEEDED = 384
+
+
+class Rut:
+    """A few words or signs in an order that drifts, so that no period or sentence holds for long."""
+
+    def __init__(self, prompt: Prompt) -> None:
+        self._prompt = prompt
+        self._onset = 0
+        self._end = 0  # where the rut was last seen
+        self._evidence = 0.0
+
+    def step(self, text: str, chunk: str, end: int) -> Suspicion | None:
+        recent = text[-_SPAN:]
+        if len(recent) < _SPAN or not (weight := self._weigh(unescape(recent))):
+            return None
+        if self._evidence and end - self._end <= 2 * _SPAN:  # a stray token or two does not end a rut
+            self._evidence += weight * min(len(chunk), _SPAN)
+        else:
+            self._onset, self._evidence = end - _SPAN, weight * _SPAN
+        self._end = end
+        return Suspicion(self._onset, self._evidence, _NEEDED, f"only variations on {excerpt(recent[-30:])}")
+
+    def _weigh(self, recent: str) -> float:
+        """How much this text counts, by how little variety it has and how seldom healthy text looks like it."""
+        if recent.isspace() and recent.strip(" "):  # spaces alone may be padding
+            return 1
+        # Prose packs to about 130 bytes, a free choice among four words to 55, a stutter to under 44.
+        if (weight := _weigh_form(recent)) and not self._prompt.repetitions:
+            packed = packed_size(recent)
+            if weight == 1 and (packed > 44 or not WORD.search(recent) or self._prompt.wants_refrain):
+                weight = 1 / 8  # it may be a list of moves
+            return weight if packed <= 64 else 0
+        return 0
+
+
+def _weigh_form(recent: str) -> float:
+    lines = recent.split("\n")
+    if len(lines) > 24:  # scraps, not the rows of a grid or a list of labels
+        return 0 if WORD.search(recent) or sum(map(str.isalnum, recent)) > 12 else 0.75
+    if len(lines) == 1 and recent.count(" ") < 96 and sum(map(recent.count, " ,:;!?")) > 0.9 * len(recent):
+        return 0.75
+    if NUMBER.search(recent) or CODE.search(recent) or FILLER.search(recent) or "[" in recent:
+        return 0
+    is_lettered = len(set(recent)) > 1 and sum(map(str.isalpha, recent)) > 80
+    if len(lines) == 1:
+        return float(is_lettered)
+    # Lines that differ only by saying the same thing once more.
+    written = [line for line in lines if line.strip()]
+    return 0.5 if is_lettered and len(set(written)) == len(written) else 0

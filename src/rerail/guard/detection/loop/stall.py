@@ -1,0 +1,42 @@
+"""Loops of paraphrase: prose that rearranges the same few words, so that hardly a sentence repeats exactly."""
+
+import re
+
+from rerail.guard.detection.finding import excerpt
+from rerail.guard.detection.loop.suspicion import PASSAGE, UNSPACED, Suspicion, packed_size
+from rerail.guard.detection.prompt import Prompt
+
+_SPAN = 768
+_NEWEST = 256
+# Reasoning over a family tree, the most repetitive healthy prose, packed to 0.24 for pages and never to 0.20.
+_PACKED = 0.2
+_VOCABULARY = 16  # fewer different words are a list of labels or moves
+
+_LIST_NUMBER = re.compile(r"^\W*\d+[.)]", re.MULTILINE)
+_NOT_PROSE = re.compile(r"[\d{}=|\\_→]|->|\[['\"]")
+_WORD = re.compile(rf"[{UNSPACED}]|[^\W\d_{UNSPACED}]+")
+
+
+class Stall:
+    def __init__(self, prompt: Prompt) -> None:
+        self._prompt = prompt
+        self._onset = 0
+        self._end = 0  # where the stall was last seen
+
+    def step(self, text: str, chunk: str, end: int) -> Suspicion | None:
+        if len(text) < _SPAN or not _is_stalled(text) or self._prompt.repetitions:
+            return None
+        if not self._end or end - self._end > _NEWEST:
+            self._onset = end - _SPAN + _NEWEST // 2  # the span's start is what the rest repeats
+        self._end = end
+        needed = 1536 if self._prompt.wants_refrain else 1024
+        return Suspicion(self._onset, end - self._onset, needed, f"only rewordings of {excerpt(text[-40:])}", PASSAGE)
+
+
+def _is_stalled(text: str) -> bool:
+    recent = _LIST_NUMBER.sub("", text[-_SPAN:])
+    if _NOT_PROSE.search(recent) or packed_size(recent) > _PACKED * len(recent):
+        return False
+    words = set(_WORD.findall(recent.lower()))
+    earlier = text[-4 * _SPAN : -_NEWEST].lower()
+    return len(words) >= _VOCABULARY and sum(word not in earlier for word in words) <= 2

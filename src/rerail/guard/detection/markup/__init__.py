@@ -1,0 +1,165 @@
+"""Runaways and leaks. Unlike loops and garble they are followed delta by delta, so that no marker slips out."""
+
+from collections.abc import MutableSequence
+
+from rerail.guard.detection.finding import Finding, excerpt
+from rerail.guard.detection.markup.cursor import LOOK_BEHIND, Cursor, Undecided
+from rerail.guard.detection.markup.leak import Leaks, skip_header
+from rerail.guard.detection.markup.markers import Lexicon, Mark
+from rerail.guard.detection.markup.quoting import Fences, is_mentioned, is_quoted
+from rerail.guard.detection.markup.runaway import Turns
+from rerail.guard.detection.prompt import Prompt
+
+_UNANNOUNCED = 20  # markers that start with a letter give no warning, so this much is lexed again
+_OPENING = 16
+_AWAITS_TOOL = ("<|call|>", "<|eom_id|>")  # these close both a call and the turn
+
+
+class Markup:
+    def __init__(
+        self,
+        lexicon: Lexicon,
+        prompt: Prompt,
+        channel: str,
+        kinds: frozenset[str],
+        noise: MutableSequence[tuple[int, int]],
+    ) -> None:
+        self.leaks = Leaks(noise, wanted="leak" in kinds)
+        self.call_at: int | None = None
+        self.held_from: int | None = None
+        self.alert = True  # the first line may be a role name
+        """Whether the next delta matters even if no marker can start in it."""
+        self._lexicon, self._prompt = lexicon, prompt
+        self._fences, self._turns = Fences(), Turns(prompt)
+        self._cuts = "runaway" in kinds
+        self._is_reasoning = channel == "reasoning"
+        self._thinking = self._in_call = self._truncated = False
+        self._text = "\n"  # so that the first line is like any other
+        self._base = -1  # the index in the reply of _text[0]
+        self._next = 0  # the index in _text from which to lex
+        self._opening = ""  # the first characters of content, after any leading markers
+        self._opening_read = 0  # the index in the reply up to which that has been looked for
+
+    def feed(self, delta: str, final: bool = False) -> Finding | None:
+        text = self._text = self._text + delta
+        size, start = len(text), self._next
+        waiting = size if final else self._unfinished(start)
+        while (match := self._lexicon.find_marker(text, start)) and match.start() < waiting:
+            cursor = Cursor(match, self._base, final=final)
+            try:
+                if finding := self._read(cursor):
+                    return finding
+            except Undecided:
+                waiting = match.start()
+                break
+            start = cursor.span[1] - self._base
+            if waiting < start:
+                waiting = self._unfinished(start)
+        self.alert = waiting < size
+        self.held_from = self._hold(waiting) if self.alert else None
+        self._next = max(start, min(waiting, size - _UNANNOUNCED))
+        if self._next > 2 * LOOK_BEHIND:
+            self._forget(self._next - LOOK_BEHIND)
+        return None
+
+    def finish(self, rest: str, *, truncated: bool) -> Finding | None:
+        self._truncated = truncated
+        return self.feed(rest, final=True)
+
+    def _unfinished(self, start: int) -> int:
+        """Where the text ends in what may yet become a marker; its length if it does not."""
+        earliest = len(self._text) - self._lexicon.longest
+        match = self._lexicon.find_unfinished(self._text, start if start > earliest else earliest)
+        return match.start() if match else len(self._text)
+
+    def _hold(self, waiting: int) -> int | None:
+        first = self._text[waiting]
+        if first == "=":
+            return self._base + waiting - 2 if self._text.endswith("to", 0, waiting) else None
+        waiting += first == "\n"
+        return None if waiting == len(self._text) or first in "`~" else self._base + waiting
+
+    def _forget(self, count: int) -> None:
+        self._read_opening(self._base + count)
+        self._text = self._text[count:]
+        self._base += count
+        self._next -= count
+
+    def _read_opening(self, stop: int) -> None:
+        if len(self._opening) < _OPENING and stop > self._opening_read:
+            unread = self._text[self._opening_read - self._base : stop - self._base]
+            self._opening, self._opening_read = (self._opening + unread).lstrip()[:_OPENING], stop
+
+    def _read(self, cursor: Cursor) -> Finding | None:
+        """Act on one marker. Looking ahead may interrupt this, so it comes before any lasting change."""
+        self._read_opening(cursor.span[0])
+        mark = self._lexicon.mark(cursor.marker)
+        if mark is Mark.FENCE:
+            self._fences.read(cursor)
+        elif mark is Mark.THINK and not self._opening:
+            self._thinking = True
+        elif mark is Mark.THINK_END and self._thinking and not is_quoted(cursor):
+            self._thinking = self._in_call = False
+            self._fences = Fences()
+        elif mark is Mark.TEXT or self._fences.open:
+            pass
+        elif self._in_call and cursor.marker not in _AWAITS_TOOL:
+            self._in_call = mark is not Mark.CALL_END
+        elif mark in (Mark.ROLE, Mark.LABEL):
+            return self._read_line(cursor, mark)
+        elif not (is_quoted(cursor) or _is_ordinary(cursor, mark)):
+            return self._read_marker(cursor, mark)
+        return None
+
+    def _read_marker(self, cursor: Cursor, mark: Mark) -> Finding | None:
+        self._in_call = mark is Mark.CALL
+        if self._in_call and self.call_at is None:
+            self.call_at = cursor.span[0]
+        if cursor.marker in self._prompt or self._prompt.is_about_templates:
+            return None
+        is_noise = mark is Mark.RESERVED or (not self._opening and skip_header(cursor, mark))
+        if mark is Mark.TURN and not is_noise:
+            if is_noise := cursor.ends_reply():
+                cursor.skip(len(cursor.ahead(r"\s*")))
+            elif self._cuts:
+                return _runaway(cursor, "the text goes on after the role marker")
+        self._leak(cursor, mark, is_noise=is_noise)
+        return None
+
+    def _read_line(self, cursor: Cursor, mark: Mark) -> Finding | None:
+        if mark is Mark.ROLE and cursor.peek() != "\n":
+            cursor.skip(1 - len(cursor.marker))  # lex the word again: it may be "assistantfinal"
+            return None
+        if not self._opening:
+            if cursor.marker == "\nassistant" and not self._prompt.wants_dialogue:
+                self._leak(cursor, mark, is_noise=skip_header(cursor, mark))
+            self._turns.note_first_line(cursor)
+            return None
+        if mark is Mark.ROLE:
+            invented = self._turns.follows_role(cursor)
+        else:  # reasoning often restates the conversation with labels
+            restating = self._is_reasoning or self._thinking
+            invented = not restating and self._turns.follows_label(cursor, self._opening, self._truncated)
+        return _runaway(cursor, "an invented turn starts at") if invented and self._cuts else None
+
+    def _leak(self, cursor: Cursor, mark: Mark, *, is_noise: bool) -> None:
+        self.leaks.note(cursor, mark, is_noise=is_noise)
+        if is_noise and not self._opening:
+            self._opening_read = cursor.span[1]
+
+
+def _is_ordinary(cursor: Cursor, mark: Mark) -> bool:
+    """Whether these characters have an everyday meaning where they stand."""
+    match cursor.marker:
+        case "assistant":
+            return not cursor.line.endswith((".", "!", "?", "。"))
+        case "</s>" if "<s>" in cursor.line:
+            return True
+        case "</function>" | "</invoke>":
+            return True
+    # A reserved token can fall anywhere in a sentence, so it is a mention only when called a token.
+    return is_mentioned(cursor) and (mark is not Mark.RESERVED or cursor.ahead(r" ?[a-z]{0,5}") == " token")
+
+
+def _runaway(cursor: Cursor, reason: str) -> Finding:
+    return Finding("runaway", cursor.span[0], cursor.read_to, f"{reason} {excerpt(cursor.marker.strip())}")

@@ -1,0 +1,64 @@
+"""Runaways that show no marker: a turn invented after a bare role name or a speaker's label."""
+
+import re
+
+from rerail.guard.detection.markup.cursor import Cursor
+from rerail.guard.detection.markup.markers import ANSWERING_LABELS, ASKING_LABELS, QUESTION_LABELS
+from rerail.guard.detection.prompt import Prompt
+
+_ROLE_LINES = r"\s{0,8}(?:(?:user|assistant|system|model)\n\s{0,8}){0,4}"
+_SENTENCE = re.compile(r"\w+\W+\w+\W+\w|\w[.?!。？！]|[\u0e00-\u0e7f\u3040-\u9fff]{5}")
+_ANSWER = "|".join(label if "#" in label else "\n" + label for label in ANSWERING_LABELS)
+_OPEN_TURN = re.compile(rf"(?:{_ANSWER})\Z", re.IGNORECASE)
+_BARE_ANSWER = ("a:", "answer:", "答案：", "回答：", "ответ:")
+# After a lead-in, a heading or a list of single words, such a line is part of what the reply says.
+_LEAD_IN = re.compile(
+    r"(?:[:：]\W{0,3}|\n(?:#.*|\*\*.*\*\*|[-=]{3,})|(?::\s*|\n\w+)\n\w+"
+    r"|\b(?:example|sample|like this|following|for instance|dialogue|transcript|exchange)\b.{0,60})\Z",
+    re.IGNORECASE,
+)
+
+
+class Turns:
+    """Judges the lines that look like the start of another turn."""
+
+    def __init__(self, prompt: Prompt) -> None:
+        self._prompt = prompt
+        self._scripted = False  # the reply has shown such a line as part of what it says
+
+    def follows_role(self, cursor: Cursor) -> bool:
+        """Whether an invented turn follows this bare role name."""
+        role = cursor.marker.strip()
+        if self._is_expected(cursor) or self._prompt.is_about_templates:
+            return False
+        header = cursor.ahead(_ROLE_LINES + r"[^\n]{0,24}")
+        *roles, opening = header.split("\n")
+        if not _SENTENCE.search(opening):  # as short as "Thanks": it takes a reply to make it a turn
+            return role == "user" and cursor.ahead(r"\s{0,8}[a-z]{0,10}", len(header)).strip() == "assistant"
+        return role in ("user", "assistant") or "user" in roles or opening.startswith("You are")
+
+    def follows_label(self, cursor: Cursor, opening: str, truncated: bool) -> bool:
+        """Whether this label starts an invented turn, in a reply that began with `opening`."""
+        label, request = cursor.marker.strip(), self._prompt.request
+        if label in QUESTION_LABELS:  # quizzes and FAQs have these too, but do not open with an answer
+            answering = opening.lower().startswith(_BARE_ANSWER) or request.endswith(_BARE_ANSWER)
+            return answering and not self._is_expected(cursor)
+        if _OPEN_TURN.search(request[-20:]):
+            return True  # the prompt is in this format, and left one turn to fill
+        if self._is_expected(cursor) or label in self._prompt or self._prompt.is_about_templates:
+            return False
+        if label not in ASKING_LABELS:
+            return False
+        turn = cursor.ahead(rf"(?s:(?!{_ANSWER}).){{0,600}}")
+        if len(turn) < 600 and not cursor.ends_reply(len(turn)):
+            return True  # both sides speak
+        return len(turn) < 600 and (not turn.strip() or (truncated and "?" in turn))
+
+    def note_first_line(self, cursor: Cursor) -> None:
+        """A reply that opens with the user's part is a script."""
+        self._scripted |= cursor.marker.strip() in (*ASKING_LABELS, "user", "system")
+
+    def _is_expected(self, cursor: Cursor) -> bool:
+        if _LEAD_IN.search(cursor.before.rstrip()):
+            self._scripted = True
+        return self._scripted or self._prompt.wants_dialogue

@@ -1,0 +1,79 @@
+"""Whether Ollama continues a message is up to each model's template, so we look at the rendered prompt."""
+
+from dataclasses import replace
+
+from rerail.guard.engines.client import Client
+from rerail.guard.engines.engine import Engine, with_prefill
+from rerail.guard.healing import Prefix, Retry
+from rerail.guard.wire.ollama import API_GENERATE, OLLAMA_PATHS
+from rerail.guard.wire.ollama.request import SAME_IN_CHAT
+from rerail.guard.wire.request import CHAT, ClientRequest, Request, given
+
+_RENDER_SECONDS = 30  # the model may have to load
+
+
+class _Options(Engine):
+    """What Ollama's own API takes. Its OpenAI endpoints have no repetition penalty."""
+
+    penalties = ({"repeat_penalty": 1.2, "repeat_last_n": 1024}, {"repeat_penalty": 1.35, "repeat_last_n": 1024})
+
+
+class Ollama(Engine):
+    name = "ollama"
+    abilities = "continues answers, and reasoning where the model's template allows; takes penalties"
+    version_at = ("/api/version", "version")
+
+    async def spell(self, client: Client, ask: ClientRequest, retry: Retry, salt: str) -> Request | None:
+        # A client of Ollama's own API stays on it, since other options would reload the model.
+        stays = ask.original.path in OLLAMA_PATHS and not retry.fallback
+        native = _changed(ask.original if stays else _as_generate(ask.as_chat), retry)
+        fresh = native if stays else await super().spell(client, ask, replace(retry, keep=Prefix()), salt)
+        if fresh is None or not retry.keep:
+            return fresh
+        is_chat = "messages" in fresh.body
+        if is_chat:
+            reasoning = {"thinking" if stays else "reasoning": retry.keep.reasoning}
+            prefilled = Request(fresh.path, with_prefill(fresh.body, retry.keep.content, **reasoning))
+            if _leaves_open(await _render(client, prefilled), retry.keep):
+                return prefilled
+        # A raw prompt can always be continued, but then nothing parses reasoning or tool calls.
+        if not native or retry.keep.reasoning or ask.tools or ask.has_images or ask.as_chat.body.get("logprobs"):
+            return None
+        prompt = (
+            native.body["prompt"] if native.body.get("raw") else await _render(client, fresh if is_chat else native)
+        )
+        same = {key: native.body[key] for key in ("model", "options", "keep_alive") if key in native.body}
+        return Request(API_GENERATE, same | {"prompt": prompt + retry.keep.content, "raw": True}) if prompt else None
+
+
+def _changed(request: Request, retry: Retry) -> Request | None:
+    path, body = request
+    options = body.get("options") or {}
+    changes = _Options().changes(options, retry, "")
+    if changes is None or retry.require_call:
+        return None
+    options = options | changes | given(num_predict=retry.max_tokens)
+    return Request(path, body | {"options": options} | ({"raw": False} if retry.templated else {}))
+
+
+def _as_generate(request: Request) -> Request:
+    body = request.body
+    options = {"temperature": 1.0, "top_p": 1.0}  # the defaults of the OpenAI endpoints
+    options |= {key: body[key] for key in SAME_IN_CHAT if body.get(key) is not None}
+    stop = {"stop": [body["stop"]]} if isinstance(body.get("stop"), str) else {}
+    return Request(API_GENERATE, given(model=body.get("model"), prompt=body.get("prompt"), options=options | stop))
+
+
+def _leaves_open(prompt: str, keep: Prefix) -> bool:
+    if keep.content or keep.thinking:
+        return prompt.rstrip().endswith((keep.content or keep.reasoning).strip())
+    _, found, after = prompt.rpartition(keep.reasoning.strip() or "<think>")
+    return bool(found) and after.strip() == "</think>"
+
+
+async def _render(client: Client, request: Request) -> str:
+    """The prompt that a request would get, or nothing if this build cannot tell."""
+    path, body = request
+    one_token = {"max_tokens": 1} if path == CHAT else {"options": (body.get("options") or {}) | {"num_predict": 1}}
+    answer = await client.ask(path, body | one_token | {"stream": False, "_debug_render_only": True}, _RENDER_SECONDS)
+    return str((answer.json.get("_debug_info") or {}).get("rendered_template", ""))

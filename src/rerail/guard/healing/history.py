@@ -1,0 +1,133 @@
+"""What the earlier turns of a conversation show: a call made over and over, or degenerate text."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+from rerail.guard.detection import Finding, detect
+from rerail.guard.healing.failure import Failure
+from rerail.guard.healing.policy import Policy
+from rerail.guard.wire.events import Channel, Json
+from rerail.guard.wire.request import text_of
+
+SAME_CALLS = 3
+_CONTEXT = 32_000  # characters of the prompt that an earlier reply is judged with
+_REMEMBERED = 100_000
+_SHINGLE = 24
+_FIELDS: dict[str, Channel] = {
+    **dict.fromkeys(("content", "text"), "content"),
+    **dict.fromkeys(("thinking", "reasoning", "reasoning_content", "summary"), "reasoning"),
+}
+
+Spans = tuple[tuple[int, int], ...]
+_verdicts: OrderedDict[bytes, Spans] = OrderedDict()  # every turn sends the earlier ones again
+
+
+def repeated_call(messages: list[Json]) -> Failure | None:
+    """The same calls with the same results in the last turns. Polling whose result changes is fine."""
+    turns = _turns_backwards(messages)
+    last = next(turns, None)
+    if not last or not all(last):
+        return None
+    count = next((n for n, turn in enumerate(chain(turns, [None]), 1) if turn != last), 0)
+    names = ", ".join(name for name, _ in last[0])
+    reason = f"{names} was called {count} times in a row with the same arguments and result"
+    return Failure("repeated-call", reason, "tool_args") if count >= SAME_CALLS else None
+
+
+def _turns_backwards(messages: list[Json]) -> Iterator[tuple[list[tuple[str, str]], list[str]]]:
+    results: list[str] = []
+    for message in reversed(messages):
+        if message["role"] == "tool":
+            results.append(text_of(message.get("content")))
+        elif message["role"] == "assistant":
+            functions = (call.get("function") or {} for call in message.get("tool_calls") or ())
+            yield [(str(f.get("name")), str(f.get("arguments"))) for f in functions], results
+            results = []
+
+
+class _Reply(NamedTuple):
+    """A text of the model's in a request, and where it stands."""
+
+    holder: Json
+    field: str
+    channel: Channel
+    prompt: str
+
+
+def is_degenerate(body: Json, policy: Policy) -> bool:
+    return any(_bad_spans(reply, policy) for reply in _replies(body))
+
+
+def clean(body: Json, policy: Policy) -> bool:
+    """Takes confirmed bad spans out of earlier replies, and says whether there were any.
+
+    A verdict depends only on what came before the reply, so every turn gives the same prefix.
+    """
+    found = False
+    for reply in _replies(body):
+        for start, end in reversed(_bad_spans(reply, policy)):
+            text, found = reply.holder[reply.field], True
+            reply.holder[reply.field] = text[:start] + text[end:] or "…"  # some APIs refuse empty text
+    return found
+
+
+def _replies(body: Json) -> Iterator[_Reply]:
+    """The turns of all APIs are alike enough for one walk. A final reply is a prefill, not history."""
+    turns = body.get("messages") or body.get("input")
+    prompt = ""
+    for turn in turns[:-1] if isinstance(turns, list) else ():
+        if turn.get("role") == "assistant" or turn.get("type") == "reasoning":
+            yield from _texts(turn, "reasoning" if turn.get("type") == "reasoning" else None, prompt)
+        else:
+            said = [turn.get("content"), turn.get("output")]
+            results = [part.get("content") for part in _parts(turn.get("content"))]
+            prompt = f"{prompt}\n{text_of([said, results])}"[-_CONTEXT:]
+
+
+def _texts(holder: Json, channel: Channel | None, prompt: str) -> Iterator[_Reply]:
+    for field, usual_channel in _FIELDS.items():
+        if isinstance(value := holder.get(field), str):
+            yield _Reply(holder, field, channel or usual_channel, prompt)
+        for part in _parts(value):
+            yield from _texts(part, channel, prompt)
+
+
+def _parts(content: Any) -> list[Json]:
+    return [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+
+
+def _bad_spans(reply: _Reply, policy: Policy) -> Spans:
+    text = reply.holder[reply.field]
+    key = hashlib.sha1(f"{policy}{reply.channel}{len(reply.prompt)}{reply.prompt[-200:]}{text}".encode()).digest()
+    if (spans := _verdicts.get(key)) is None:
+        spans = _verdicts[key] = tuple(_find_spans(text, reply, policy))
+        if len(_verdicts) > _REMEMBERED:
+            _verdicts.popitem(last=False)
+    return spans
+
+
+def _find_spans(text: str, reply: _Reply, policy: Policy) -> Iterator[tuple[int, int]]:
+    done = 0
+    while finding := detect(
+        text[done:],
+        channel=reply.channel,
+        prompt=reply.prompt,
+        markers=policy.markers,
+        kinds=set(policy.kinds) - {"leak"},
+        sensitivity=policy.sensitivity,
+    ):
+        start, done = done + finding.onset, done + _end_of(finding, text[done:])
+        yield start, done
+
+
+def _end_of(finding: Finding, text: str) -> int:
+    """A model can find its way out of a loop: that ends with the last line that repeats a part of it."""
+    if finding.kind != "loop":
+        return len(text)
+    starts = range(finding.onset, finding.at - _SHINGLE, _SHINGLE)
+    last = max((text.rfind(text[start : start + _SHINGLE]) for start in starts), default=0)
+    line_end = text.find("\n", max(last + _SHINGLE - 1, finding.at))
+    return len(text) if line_end < 0 else line_end

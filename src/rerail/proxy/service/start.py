@@ -1,0 +1,90 @@
+"""From settings to a running guard: the checks, the port and the banner."""
+
+import contextlib
+import errno
+import logging
+import socket
+import sys
+
+from rerail.guard.engines import Upstream
+from rerail.guard.engines.client import base_url, bearer, new_session
+from rerail.proxy.admin import is_loopback
+from rerail.proxy.server import run, url_of
+from rerail.proxy.service.logs import configure_logs
+from rerail.proxy.service.shared import Shared
+from rerail.proxy.settings import Settings, SettingsError
+from rerail.proxy.store import Database, StoreError
+
+_OPEN_FILES = 65_536  # a stream takes two, and the usual limit is 1,024
+
+
+def start(settings: Settings) -> None:
+    """Raises `SettingsError` if it cannot."""
+    if settings.workers > 1 and sys.platform == "win32":
+        raise SettingsError("Windows has no --workers. Run several guards on ports of their own.")
+    try:
+        database = Database(settings.db)
+    except StoreError as error:
+        raise SettingsError(str(error)) from None
+    with _listen(settings) as listener:
+        settings.port = listener.getsockname()[1]
+        upstream = base_url(settings.upstream)
+        if is_loopback(upstream.host or "") and upstream.port == settings.port:
+            raise SettingsError(f"rerail would be its own upstream on port {upstream.port}. Give the engine's URL.")
+        configure_logs(settings.log_format)
+        _announce(settings, run(_describe_engine(settings)), database)
+        _allow_many_streams()
+        if settings.workers > 1:
+            from rerail.proxy.service.workers import serve_in_workers
+
+            serve_in_workers(settings, listener)
+        else:
+            from rerail.proxy.service.process import serve
+
+            serve(settings, Shared(), listener)
+
+
+def _listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            message = f"Port {settings.port} is in use. Stop what listens there, or choose another with --port."
+        else:
+            message = f"Cannot listen on {settings.host}:{settings.port} ({error.strerror}). Check --host and --port."
+        raise SettingsError(message) from None
+
+
+async def _describe_engine(settings: Settings) -> str:
+    async with new_session() as session:
+        upstream = Upstream(session, base_url(settings.upstream), settings.engine)
+        identity = await upstream.identity(upstream.client(bearer(settings.api_key)))
+    if not upstream.known and not settings.engine:
+        return "no answer yet; it will be identified by the first request that reaches it"
+    return f"{identity.engine.name} {identity.version}".strip() + f": {identity.engine.abilities}"
+
+
+def _announce(settings: Settings, engine: str, database: Database) -> None:
+    url = url_of(settings.host, settings.port)
+    closed = not settings.token and not is_loopback(settings.host)
+    banner = (
+        f"rerail guards {base_url(settings.upstream)} in {settings.mode} mode\n"
+        f"  engine     {engine}\n"
+        f"  base URL   {url}/v1  (for Anthropic and Ollama clients, {url})\n"
+        f"  dashboard  {'closed, since off loopback it needs --token' if closed else f'{url}/rerail/'}\n"
+        f"  incidents  {database.name}"
+    )
+    if settings.log_format == "json":
+        logging.getLogger("rerail").info("%s", banner)
+    else:
+        print(banner, flush=True)
+
+
+def _allow_many_streams() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))

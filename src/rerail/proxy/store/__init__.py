@@ -1,0 +1,7 @@
+"""Incidents and traffic counts, in SQLite or PostgreSQL."""
+
+from rerail.proxy.store.database import Database, StoreError
+from rerail.proxy.store.records import Facets, StoredIncident, Totals
+from rerail.proxy.store.writer import StoreWriter
+
+__all__ = ["Database", "Facets", "StoreError", "StoreWriter", "StoredIncident", "Totals"]

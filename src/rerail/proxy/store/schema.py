@@ -1,0 +1,50 @@
+"""The tables as they are now. A change needs a new file in migrations/versions."""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, MetaData, Table, Text
+
+from rerail.proxy.store.records import Facets, Totals
+
+metadata = MetaData()
+
+incidents = Table(
+    "rerail_incidents",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("time", Double, nullable=False, index=True),
+    *(Column(name, Text) for name in ("kind", "channel", "action", "reason", "before", "after", "advice")),
+    *(Column(name, Text) for name in ("model", "api", "replica", "engine", "engine_version", "request_id")),
+    *(
+        Column(name, BigInteger)
+        for name in ("onset", "prompt_tokens", "cached_tokens", "discarded_tokens", "concurrent")
+    ),
+    *(Column(name, Double) for name in ("draft_acceptance", "usual_draft_acceptance")),
+    Column("retries", JSON),
+    Column("degenerate_history", Boolean),
+)
+
+# Apart from the incidents, because they are large and are kept for fewer of them.
+requests = Table(
+    "rerail_requests",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("time", Double, nullable=False, index=True),
+    Column("body", Text),
+)
+
+traffic = Table(
+    "rerail_traffic",
+    metadata,
+    Column("width", BigInteger, primary_key=True),
+    Column("slot", BigInteger, primary_key=True),
+    *(Column(name, Text, primary_key=True) for name in Facets._fields[1:]),
+    *(Column(name, BigInteger) for name in Totals._fields),
+    sqlite_with_rowid=False,
+)
+
+salts = Table(
+    "rerail_salts",
+    metadata,
+    Column("conversation", Text, primary_key=True),
+    Column("time", Double, nullable=False, index=True),
+    Column("salt", Text),
+)

@@ -1,0 +1,175 @@
+"""Writes in a thread of its own, so that no reply waits for the database or fails with it."""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import product
+
+import msgspec
+from sqlalchemy import Connection, Table, delete, select
+
+from rerail.proxy.store import schema
+from rerail.proxy.store.database import WAIT, Database, StoreError
+from rerail.proxy.store.records import WIDTHS, Facets, StoredIncident, Totals
+
+EVERY = 0.5  # seconds
+MAX_INCIDENTS, MAX_REQUESTS, MAX_SALTS = 1_000_000, 1_000, 100_000  # kept, however young
+MAX_WAITING, MAX_WAITING_BYTES = 10_000, 128 * 2**20  # while the database cannot be written
+_PRUNE_EVERY = 600
+_CLOCK_SKEW = 60  # between replicas
+
+log = logging.getLogger("rerail")
+Row = dict[str, object]
+
+
+@dataclass
+class _Batch:
+    incidents: list[Row] = field(default_factory=list)
+    requests: list[Row] = field(default_factory=list)
+    salts: list[Row] = field(default_factory=list)
+    traffic: dict[Facets, Totals] = field(default_factory=dict)
+    request_bytes: int = 0
+
+    def count(self, facets: Facets, totals: Totals) -> None:
+        if facets in self.traffic or len(self.traffic) < MAX_WAITING:
+            self.traffic[facets] = totals.plus(self.traffic.get(facets, Totals()))
+
+    def traffic_rows(self) -> list[Row]:
+        """In one order, so that two guards cannot each wait for a row of the other's."""
+        rows: defaultdict[tuple[int, Facets], Totals] = defaultdict(Totals)
+        for width, (facets, totals) in product(WIDTHS, self.traffic.items()):
+            key = width, facets._replace(slot=facets.slot // width * width)
+            rows[key] = rows[key].plus(totals)
+        return [{"width": w, **facets._asdict(), **totals._asdict()} for (w, facets), totals in sorted(rows.items())]
+
+
+class StoreWriter:
+    """`on_lost` hears of incidents that will never be stored, and `on_salt` of salts that any guard has given."""
+
+    def __init__(
+        self,
+        database: Database,
+        retention_days: float,
+        on_lost: Callable[[int], object] = lambda count: None,
+        on_salt: Callable[[str, str], object] = lambda conversation, salt: None,
+    ) -> None:
+        self.problem = ""
+        self._database, self._retention = database, retention_days * 86_400
+        self._on_lost, self._on_salt = on_lost, on_salt
+        self._batch, self._in_hand = _Batch(), _Batch()
+        self._lock = threading.Lock()
+        self._closing = threading.Event()
+        self._pruned = self._salts_read = 0.0
+        self._thread = threading.Thread(target=self._run, name="rerail store", daemon=True)
+        self._thread.start()
+
+    @property
+    def waiting(self) -> int:
+        return len(self._batch.incidents) + len(self._in_hand.incidents)
+
+    def add(self, incident: StoredIncident, request: str | None = None) -> None:
+        row = {name: _storable(value) for name, value in msgspec.structs.asdict(incident).items() if name != "request"}
+        row["time"] = incident.time.timestamp()
+        with self._lock:
+            if self.waiting >= MAX_WAITING:
+                self._on_lost(1)
+                return
+            batch = self._batch
+            batch.incidents.append(row)
+            if request and batch.request_bytes + len(request) <= MAX_WAITING_BYTES / 2:
+                batch.requests.append({"id": incident.id, "time": row["time"], "body": request})
+                batch.request_bytes += len(request)
+
+    def count(self, facets: Facets, totals: Totals) -> None:
+        with self._lock:
+            self._batch.count(Facets._make(map(_storable, facets)), Totals._make(map(_storable, totals)))
+
+    def share_salt(self, conversation: str, salt: str) -> None:
+        with self._lock:
+            if len(self._batch.salts) < MAX_WAITING:
+                self._batch.salts.append({"conversation": conversation, "salt": salt, "time": time.time()})
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join(2 * WAIT)
+        if self.waiting:
+            log.error("%d incidents could not be stored before the end.", self.waiting)
+            self._on_lost(self.waiting)
+        self._database.close()
+
+    def _run(self) -> None:
+        while True:
+            last = self._closing.is_set()
+            try:
+                self._flush()
+                if self.problem:
+                    log.info("The database works again.")
+                self.problem = ""
+            except StoreError as error:
+                if not self.problem:
+                    log.error("%s Replies are not affected, and incidents wait in memory.", error)
+                self.problem = str(error)
+            if last:
+                return
+            self._closing.wait(EVERY)
+
+    def _flush(self) -> None:
+        self._write(self._in_hand)  # what failed before, and else nothing
+        with self._lock:
+            self._in_hand, self._batch = self._batch, _Batch()
+        self._write(self._in_hand)
+        self._read_salts()
+        if time.time() > self._pruned + _PRUNE_EVERY:
+            with self._database.transaction() as connection:
+                self._prune(connection)
+            self._pruned = time.time()
+
+    def _write(self, batch: _Batch) -> None:
+        if batch == _Batch():
+            return
+        insert, traffic, salts = self._database.insert, schema.traffic, schema.salts
+        counts, salt = insert(traffic), insert(salts)
+        sums = {name: traffic.c[name] + counts.excluded[name] for name in Totals._fields}
+        statements = (
+            (insert(schema.incidents).on_conflict_do_nothing(), batch.incidents),
+            (insert(schema.requests).on_conflict_do_nothing(), batch.requests),
+            (counts.on_conflict_do_update(index_elements=traffic.primary_key, set_=sums), batch.traffic_rows()),
+            (salt.on_conflict_do_update(index_elements=["conversation"], set_=dict(salt.excluded)), batch.salts),
+        )
+        with self._database.transaction() as connection:
+            for statement, rows in statements:
+                if rows:
+                    connection.execute(statement, rows)
+        self._in_hand = _Batch()
+
+    def _read_salts(self) -> None:
+        now, salts = time.time(), schema.salts.c
+        recent = select(salts.conversation, salts.salt).where(salts.time > self._salts_read - _CLOCK_SKEW)
+        with self._database.transaction() as connection:
+            for conversation, salt in connection.execute(recent.order_by(salts.time)):
+                self._on_salt(conversation, salt)
+        self._salts_read = now
+
+    def _prune(self, connection: Connection) -> None:
+        expired = time.time() - self._retention
+        connection.execute(delete(schema.traffic).where(schema.traffic.c.slot + schema.traffic.c.width < expired))
+        limits: dict[Table, int] = {
+            schema.incidents: MAX_INCIDENTS,
+            schema.requests: MAX_REQUESTS,
+            schema.salts: MAX_SALTS,
+        }
+        for table, limit in limits.items():
+            first_too_many = connection.scalar(
+                select(table.c.time).order_by(table.c.time.desc()).offset(limit).limit(1)
+            )
+            connection.execute(delete(table).where(table.c.time <= max(expired, first_too_many or 0)))
+
+
+def _storable(value: object) -> object:
+    """One value that PostgreSQL refuses would block every incident behind it."""
+    if isinstance(value, str):
+        return value[:2000].replace("\0", "␀").encode(errors="replace").decode()
+    return max(-(2**40), min(value, 2**40)) if type(value) is int else value

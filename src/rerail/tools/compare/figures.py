@@ -1,0 +1,113 @@
+"""Results to rates, and rates to differences from the first arm."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from rerail.guard.detection import KINDS
+from rerail.report import BUCKETS, Rate, bucket_of
+from rerail.tools.compare.arms import Published
+from rerail.tools.compare.intervals import (
+    ALPHA,
+    Difference,
+    paired_difference,
+    rate_of,
+    rate_of_count,
+    unpaired_difference,
+)
+from rerail.tools.compare.result import Result
+from rerail.tools.compare.saved import Measured
+
+Measure = Callable[[Result], bool | None]  # None if it does not apply to the reply
+FAILED, RIGHT, LIMITED, STRAYS = "failed", "right", "length_limited", "strays"
+MEASURES: dict[str, Measure] = {
+    FAILED: lambda reply: reply.failure is not None,
+    RIGHT: lambda reply: reply.right,
+    LIMITED: lambda reply: reply.length_limited,
+    STRAYS: lambda reply: bool(reply.stray),
+}
+Rates = dict[str, Rate]  # by measure and by kind
+
+
+@dataclass
+class Figures:
+    """Of one arm."""
+
+    name: str
+    source: Measured | Published
+    rates: Rates
+    by_length: dict[str, Rates] = field(default_factory=dict)
+    by_suite: dict[str, Rates] = field(default_factory=dict)
+    differences: dict[str, Difference] = field(default_factory=dict)  # from the first arm, by measure
+
+
+def figures_of(arms: Sequence[Measured | Published]) -> list[Figures]:
+    """The differences of several arms share one 5% between them, after Bonferroni."""
+    measures = MEASURES | {kind: _is_kind(kind) for kind in kinds_in(arms)}
+    figures, names = [], Counter[str]()
+    for arm in arms:
+        name = arm.name if isinstance(arm, Published) else arm.arm.name
+        names[name] += 1
+        figures.append(_figures(name if names[name] == 1 else f"{name} ({names[name]})", arm, measures))
+    for other in figures[1:]:
+        other.differences = _differences(arms[0], other.source, ALPHA / (len(arms) - 1))
+    return figures
+
+
+def kinds_in(arms: Iterable[Measured | Published]) -> list[str]:
+    """The detector's four, and any other that was met, such as `empty`."""
+    replies = (reply for arm in arms if isinstance(arm, Measured) for reply in arm.replies)
+    return [*KINDS, *sorted({reply.failure.kind for reply in replies if reply.failure} - set(KINDS))]
+
+
+def _is_kind(kind: str) -> Measure:
+    return lambda reply: reply.failure is not None and reply.failure.kind == kind
+
+
+def _figures(name: str, arm: Measured | Published, measures: dict[str, Measure]) -> Figures:
+    if isinstance(arm, Published):
+        return Figures(name, arm, {LIMITED: rate_of_count(arm.limited)})
+    replies = arm.replies
+
+    def by(labels: Iterable[str], label_of: Callable[[Result], str]) -> dict[str, Rates]:
+        parts = {label: [reply for reply in replies if label_of(reply) == label] for label in labels}
+        return {label: rates(part) for label, part in parts.items() if part}
+
+    def rates(part: list[Result]) -> Rates:
+        return {key: _rate(arm, part, measure) for key, measure in measures.items()}
+
+    by_length = by(BUCKETS, lambda reply: bucket_of(arm.context_of(reply)))
+    return Figures(name, arm, rates(replies), by_length, by(arm.settings.suites, lambda reply: reply.origin))
+
+
+def _rate(arm: Measured, replies: list[Result], measure: Measure, alpha: float = ALPHA) -> Rate:
+    marks = ((_group(arm, reply), measure(reply)) for reply in replies)
+    return rate_of(((group, mark) for group, mark in marks if mark is not None), alpha)
+
+
+def _group(arm: Measured, reply: Result) -> str | int:
+    return reply.index if arm.settings.few_prompts else reply.group
+
+
+def pairs_of(first: Measured, second: Measured) -> list[tuple[Result, Result]]:
+    """The samples to which both replied."""
+    seconds = {reply.index: reply for reply in second.replies}
+    return [(reply, seconds[reply.index]) for reply in first.replies if reply.index in seconds]
+
+
+def _differences(first: Measured | Published, second: Measured | Published, alpha: float) -> dict[str, Difference]:
+    if isinstance(first, Published) or isinstance(second, Published):
+        one, other = (
+            rate_of_count(arm.limited, alpha)
+            if isinstance(arm, Published)
+            else _rate(arm, arm.replies, MEASURES[LIMITED], alpha)
+            for arm in (first, second)
+        )
+        return {LIMITED: unpaired_difference(one, other)} if one.replies and other.replies else {}
+    pairs, differences = pairs_of(first, second), {}
+    for key, measure in MEASURES.items():
+        marks = ((_group(first, one), measure(one), measure(other)) for one, other in pairs)
+        scores = ((group, other - one) for group, one, other in marks if one is not None and other is not None)
+        if difference := paired_difference(scores, alpha):
+            differences[key] = difference._replace(p=difference.p and min(1, difference.p * ALPHA / alpha))
+    return differences

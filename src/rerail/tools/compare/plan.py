@@ -1,0 +1,41 @@
+"""What a run will be able to say, before it starts."""
+
+from collections.abc import Iterator
+from math import ceil
+
+from rerail.report import Rate, counted, percent
+from rerail.tools.compare.intervals import ALPHA, rate_of_count
+from rerail.tools.compare.power import detectable, replies_needed
+from rerail.tools.compare.suites.agent import TURNS
+from rerail.tools.compare.workload import Settings
+
+_BASE_RATES = (0.003, 0.03, 0.3)
+_RARE = (0.003, 0.006)
+
+
+def forecast(settings: Settings, arms: int) -> Iterator[str]:
+    samples, groups = settings.samples, _groups(settings)
+    replies = counted(samples, "reply", "replies")
+    if arms == 1:
+        yield f"{replies} can at best show a failure rate to be under {percent(rate_of_count(Rate(0, groups)).high)}."
+        return
+    alpha = ALPHA / (arms - 1)
+    yield f"{replies} an arm {_reach(samples, alpha)}."
+    if groups < samples:
+        yield f"If failures cling to a few prompts or conversations, they {_reach(groups, alpha)}."
+    if samples < (needed := round(replies_needed(*_RARE, alpha), -2)):
+        yield f"Telling {percent(_RARE[0])} from {percent(_RARE[1])} takes about {needed:,.0f}."
+
+
+def _groups(settings: Settings) -> int:
+    """What the sample is worth if the replies of each group fail together."""
+    if "agent" in settings.suites:
+        return ceil(settings.samples / TURNS)
+    return settings.distinct if settings.distinct and not settings.few_prompts else settings.samples
+
+
+def _reach(replies: int, alpha: float) -> str:
+    pairs = [(rate, worse) for rate in _BASE_RATES if (worse := detectable(rate, replies, alpha))]
+    if not pairs:
+        return "can show no difference at all"
+    return "can probably tell a failure rate of " + ", or ".join(f"{percent(a)} from {percent(b)}" for a, b in pairs)

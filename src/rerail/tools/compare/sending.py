@@ -1,0 +1,113 @@
+"""Reaches the servers of the live arms, and sends them the workload."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack
+from typing import NamedTuple
+
+import aiohttp
+from msgspec import structs
+from yarl import URL
+
+from rerail.guard.engines.client import new_session
+from rerail.guard.wire import CODECS
+from rerail.guard.wire.framing import MISSHAPEN
+from rerail.guard.wire.request import CHAT
+from rerail.proxy.app import Proxy
+from rerail.proxy.server import listening
+from rerail.proxy.settings import load
+from rerail.tools.compare.arms import Arm, Live
+from rerail.tools.compare.result import Result, result_of
+from rerail.tools.compare.workload import Workload, digest
+from rerail.tools.trials.errors import TrialError
+from rerail.tools.trials.server import Server, connect
+from rerail.tools.trials.trial import Trial
+
+ERRORS_IN_A_ROW = 25  # at which an arm is given up
+_ANY_MODEL = "?"
+GUARDING = ("stop", "heal")
+
+
+class Target(NamedTuple):
+    arm: Arm  # with its model and engine filled in
+    server: Server
+    queue: URL  # arms on one server share its concurrency
+
+
+async def reach(
+    arms: Sequence[Live], sensitivity: str, stack: AsyncExitStack, remark: Callable[[str], None]
+) -> list[Target]:
+    """An arm with no model takes the first arm's if its server has that, and else the first that it lists."""
+    session, targets = await stack.enter_async_context(new_session()), list[Target]()
+    for arm, key in arms:
+        server = await _connected(session, arm, key)
+        client, identity = server.client, server.identity
+        usual = targets[0].arm.model if targets else ""
+        model = arm.model or (usual if usual in identity.models else next(iter(identity.models), usual))
+        if not arm.model and len(identity.models) > 1:
+            remark(f"{arm.url} has several models, and was asked for {model}. Choose another with --model.")
+        is_guard = (await client.ask("/rerail/health")).json == {"status": "ok"}
+        if is_guard and arm.mode == "off":
+            remark(f"The guard is switched off for {arm.name}. To measure it at work, give an arm mode=heal.")
+        elif not is_guard and arm.mode != "off":
+            guard = Proxy(load(None, {"upstream": arm.url, "sensitivity": sensitivity}), lambda _: None)
+            client = client._replace(url=URL(await stack.enter_async_context(listening(guard.app))))
+        known = structs.replace(arm, model=model, engine=f"{identity.engine.name} {identity.version}".strip())
+        targets.append(Target(known, Server(client, identity, model, sensitivity), server.client.url))
+    return targets
+
+
+async def _connected(session: aiohttp.ClientSession, arm: Arm, key: str | None) -> Server:
+    try:
+        return await connect(session, arm.url, _ANY_MODEL, key and key.strip(), arm.mode)
+    except TrialError as error:
+        if "RERAIL_API_KEY" not in str(error):
+            raise
+        raise TrialError(
+            f"{error} That goes only to the first server: give another its key as URL,key_env=NAME."
+        ) from None
+
+
+async def send(
+    targets: Sequence[Target], workload: Workload, earlier: Sequence[Result], keep: Callable[[Result], None]
+) -> None:
+    """Sends what has no result yet, and after that what ended in an error."""
+    erred = {(row.arm, row.index): bool(row.error) for row in earlier}
+    streaks: Counter[int] = Counter()
+
+    def order(job: tuple[int, int]) -> tuple[bool, str, int, str]:
+        """A server need not swap models, and no arm always finds the prompt in its cache."""
+        number, index = job
+        return job in erred, targets[number].arm.model, index, digest(job)
+
+    async def work(jobs: Iterator[tuple[int, int]]) -> None:
+        for number, index in jobs:
+            if streaks[number] < ERRORS_IN_A_ROW:
+                keep(result := await _sample(targets[number], workload, number, index))
+                streaks[number] = streaks[number] + 1 if result.error else 0
+
+    workers = []
+    for queue in {target.queue for target in targets}:
+        numbers = [number for number, target in enumerate(targets) if target.queue == queue]
+        wanted = ((number, index) for number in numbers for index in range(workload.settings.samples))
+        jobs = iter(sorted((job for job in wanted if erred.get(job, True)), key=order))
+        workers += [asyncio.create_task(work(jobs)) for _ in range(workload.settings.concurrency)]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
+
+
+async def _sample(target: Target, workload: Workload, number: int, index: int) -> Result:
+    arm, server, _ = target
+    request = workload.request(index, arm.changes, seeded=server.identity.engine.seeds)
+    try:
+        CODECS[CHAT].request(request).check()
+    except MISSHAPEN:
+        trial = Trial(error="the request's messages, tools or response_format are misshapen")
+    else:  # a guard does its own cutting, and says at the end of the reply what it did
+        trial = await server.send(request, cut=workload.settings.cut and arm.mode not in GUARDING)
+    prompt, group = workload.at(index)
+    return result_of(trial, prompt, arm=number, index=index, group=group)

@@ -1,0 +1,120 @@
+"""A comparison as a report."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from rerail.guard.wire.events import Json
+from rerail.report import BUCKETS, Block, Heading, Report, Sentence, ShareChart, Table, counted, percent
+from rerail.tools.coverage.profile import Gap, Profile, buckets_that_matter
+from rerail.tools.coverage.run import Coverage
+from rerail.tools.scan import accounts
+
+CAVEAT = (
+    "Poor coverage is a lead, not a cause. In one public case, recalibrating on agent prompts left the garble as "
+    "it was. To find out, calibrate on the new set and run rerail compare on both builds."
+)
+_CHARTS = {"requests": "Requests by length", "length": "Tokens by length", "script": "Script", "content": "Content"}
+_GAPS = {"length": "requests of {} tokens", "script": "{} script", "content": "{}"}
+_VISIBLE = 0.001  # a script with less in every set has no row
+
+
+def report_of(coverage: Coverage, tokenizer: str | None, built_file: Path | None) -> Report:
+    built = coverage.built.profile if coverage.built else None
+    every = {"Calibration": coverage.calibration, "Traffic": coverage.traffic, "Built": built}
+    sets = {name: profile for name, profile in every.items() if profile}
+    blocks = [
+        *_verdict(coverage),
+        *(_on_the_built(coverage, built, built_file) if built else ()),
+        Sentence(CAVEAT, "note"),
+        Heading("Side by side"),
+        *_side_by_side(sets),
+        *_on_the_counts(coverage, tokenizer),
+    ]
+    if omissions := list(accounts.omissions(coverage.sources)):
+        blocks += [Heading("Not read"), *omissions]
+    data = {
+        "gaps": [gap._asdict() for gap in coverage.gaps_of(coverage.calibration)],
+        "calibration": coverage.calibration and _as_json(coverage.calibration),
+        "traffic": _as_json(coverage.traffic),
+        "built": built
+        and _as_json(built) | {"file": built_file, "gaps": [g._asdict() for g in coverage.gaps_of(built)]},
+        "tokenizer": tokenizer,
+        "estimated": tokenizer is None,
+        "caveat": CAVEAT,
+        "skipped": sum(source.skipped for source in coverage.sources),
+        "sources": [accounts.as_json(source) for source in coverage.sources],
+    }
+    return Report("rerail coverage", blocks, data)
+
+
+def _verdict(coverage: Coverage) -> Iterator[Block]:
+    if gaps := coverage.gaps_of(coverage.calibration):
+        yield Sentence(f"The calibration set has {counted(len(gaps), 'gap')}: it lacks {_listed(gaps)}.", "bad")
+        rows = [[_named(gap), percent(gap.traffic), percent(gap.calibration)] for gap in gaps]
+        yield Table(["Gap", "Of the traffic's tokens", "Of the calibration's"], rows)
+    elif coverage.calibration:
+        facets = "length, script and content" if any(coverage.traffic.mix) else "length"
+        yield Sentence(f"The calibration set covers this traffic in {facets}.", "good")
+
+
+def _named(gap: Gap) -> str:
+    return _GAPS[gap.facet].format(gap.label)
+
+
+def _listed(gaps: list[Gap]) -> str:
+    lengths = ", ".join(gap.label for gap in gaps if gap.facet == "length")
+    others = [_named(gap) for gap in gaps if gap.facet != "length"]
+    return "; ".join([_GAPS["length"].format(lengths), *others] if lengths else others)
+
+
+def _on_the_built(coverage: Coverage, built: Profile, file: Path | None) -> Iterator[Block]:
+    size = f"{counted(built.requests.total(), 'request')} and {built.tokens.total():,} tokens"
+    if not (gaps := coverage.gaps_of(built)):
+        yield Sentence(f"The set in {file}, of {size}, covers the traffic.", "good")
+    else:
+        yield Sentence(f"The set in {file}, of {size}, still lacks {_listed(gaps)}.", "bad")
+    missing = [gap.label for gap in gaps if gap.facet == "length" and not built.requests[gap.label]]
+    if unlogged := [bucket for bucket in missing if bucket not in coverage.shortest]:
+        yield Sentence(f"The logs count requests of {', '.join(unlogged)} tokens, but lack the text to rebuild one.")
+    if len(unlogged) < len(missing):
+        needed = sum(coverage.shortest.get(bucket, 0) for bucket in buckets_that_matter(coverage.traffic))
+        yield Sentence(f"One request of each length needs a larger budget: try --tokens {round(needed + 1500, -3)}.")
+    yield Sentence("Keys and passwords in it are masked by pattern, so read it before you share it.", "note")
+
+
+def _side_by_side(sets: dict[str, Profile]) -> Iterator[Block]:
+    yield Table(
+        ["Set", "Requests", *BUCKETS, "Tokens", "Longest"],
+        [
+            [name, p.requests.total(), *(p.requests[bucket] for bucket in BUCKETS), p.tokens.total(), p.longest]
+            for name, p in sets.items()
+        ],
+    )
+    for facet, title in _CHARTS.items():
+        columns = {name: shares for name, profile in sets.items() if (shares := profile.shares[facet])}
+        rows = {label: [shares[label] for shares in columns.values()] for label in columns.get("Traffic", ())}
+        if shown := {label: row for label, row in rows.items() if facet != "script" or max(row) >= _VISIBLE}:
+            yield ShareChart(title, list(columns), shown)
+
+
+def _on_the_counts(coverage: Coverage, tokenizer: str | None) -> Iterator[Block]:
+    estimates = "Token counts are estimates, at four bytes a token. Name the model's with --tokenizer."
+    yield Sentence(f"Tokens are counted with {tokenizer}, without a chat template." if tokenizer else estimates, "note")
+    if logged := coverage.traffic.logged:
+        yield Sentence(f"The length of {counted(logged, 'request')} of the traffic is the one in the log.", "note")
+    if not any(coverage.traffic.mix):
+        yield Sentence("The traffic's logs have no prompt text, so script and content are not compared.", "note")
+
+
+def _as_json(profile: Profile) -> Json:
+    shares = profile.shares
+    return {
+        "requests": profile.requests.total(),
+        "tokens": profile.tokens.total(),
+        "longest": profile.longest,
+        "length": {
+            bucket: {"requests": profile.requests[bucket], "tokens": profile.tokens[bucket]} for bucket in BUCKETS
+        },
+        "script": {script: share for script, share in shares["script"].items() if share},
+        "content": shares["content"],
+    }

@@ -1,0 +1,88 @@
+"""Runs the scenes."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+import aiohttp
+
+from rerail.guard.engines.client import Client, base_url, bearer, json_payload, new_session
+from rerail.guard.engines.identify import identify
+from rerail.guard.healing.tally import estimate
+from rerail.guard.wire.events import End, Error, Json, Text
+from rerail.guard.wire.framing import objects
+from rerail.guard.wire.openai import ChunkReader
+from rerail.guard.wire.request import CHAT
+from rerail.proxy.app import Proxy
+from rerail.proxy.headers import MODE
+from rerail.proxy.server import listening
+from rerail.proxy.settings import Settings
+from rerail.tools.demo.replay import Scene, load_recording, replaying
+from rerail.tools.demo.view import Seen, View
+
+
+class DemoError(Exception):
+    pass
+
+
+async def show_recorded() -> None:
+    recording, view = load_recording(), View()
+    view.say(
+        f"The proxy below is the real one, over HTTP. Its upstream replays replies recorded from {recording.source}."
+    )
+    async with listening(replaying(recording)) as url, guard_before(url, "llamacpp") as guard:
+        for scene in recording.scenes:
+            view.scene(f"{scene.title}: {scene.fault}", scene, *await play(guard, scene, "recorded"))
+    view.say("To guard a server of your own: rerail serve http://127.0.0.1:8080")
+
+
+async def show_live(url: str, model: str | None, key: str | None) -> None:
+    view, headers = View(), bearer(key)
+    try:
+        async with new_session() as session:
+            identity = await identify(Client(session, base_url(url), headers))
+    except ValueError as error:
+        raise DemoError(f"Cannot start: {error}.") from None
+    if identity is None:
+        raise DemoError(f"{url} does not answer, or wants a key. Check that it runs, and pass its key with --api-key.")
+    if not (model := model or next(iter(identity.models), None)):
+        raise DemoError(f"{url} lists no model. Name one with --model.")
+    view.say(
+        f"Live: {model} on {identity.engine.name}. The requests invite failures, but a sound server may have none."
+    )
+    async with guard_before(url) as guard:
+        for scene in load_recording().scenes:
+            without, guarded = await play(guard._replace(headers=headers), scene, model)
+            view.scene(f"An invitation to {scene.title.lower()}", scene, without, guarded)
+    view.say(f"To guard it: rerail serve {url}")
+
+
+@contextlib.asynccontextmanager
+async def guard_before(url: str, engine: str | None = None) -> AsyncIterator[Client]:
+    # Holding each reply whole makes a cut independent of timing, so a recorded retry fits it.
+    proxy = Proxy(Settings(url, engine=engine, hold="all"), report=lambda outcome: None)
+    async with listening(proxy.app) as guard, new_session() as session:
+        yield Client(session, base_url(guard), {})
+
+
+async def play(guard: Client, scene: Scene, model: str) -> tuple[Seen, Seen]:
+    body = scene.request | {"model": model, "stream": True}
+    return await _ask(guard, body, "off"), await _ask(guard, body, "heal")
+
+
+async def _ask(guard: Client, body: Json, mode: str) -> Seen:
+    guard = guard._replace(headers={**guard.headers, MODE: mode})
+    try:
+        async with await guard.open("POST", CHAT, json_payload(body)) as reply:
+            stream = await reply.read()
+    except aiohttp.ClientError:
+        raise DemoError("The server broke off its reply. Check its log.") from None
+    if reply.status != 200 and b'"rerail"' not in stream:
+        raise DemoError(f"The server answered {reply.status}: {stream.decode(errors='replace')[:300]!r}")
+    if reply.status != 200:
+        stream = b"data: %b\n\n" % stream
+    events = [event for frame in ChunkReader().feed(stream) for event in frame.events]
+    deltas = [event.text for event in events if isinstance(event, Text)]
+    endings = [e.reason if isinstance(e, End) else "an error" for e in events if isinstance(e, End | Error)]
+    note: Json = next((chunk["rerail"] for chunk in objects(stream) if "rerail" in chunk), {})
+    tokens = round(sum(map(estimate, deltas))) + note.get("discarded_tokens", 0)
+    return Seen("".join(deltas), endings[0] if endings else "no ending", tokens, note)

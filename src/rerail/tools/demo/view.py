@@ -1,0 +1,66 @@
+"""Shows a scene's two replies side by side."""
+
+from typing import NamedTuple
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rerail.guard.detection import detect
+from rerail.guard.wire.events import Json
+from rerail.report import printable
+from rerail.tools.demo.replay import Scene
+
+_SHOWN = 110  # characters at each end of a long passage
+
+
+class Seen(NamedTuple):
+    text: str
+    ending: str
+    tokens: int  # generated, with those that the guard discarded
+    note: Json
+
+
+class View:
+    def __init__(self) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False)
+
+    def say(self, text: str) -> None:
+        self._console.print(printable(text), end="\n\n")
+
+    def scene(self, title: str, scene: Scene, without: Seen, guarded: Seen) -> None:
+        prompt = scene.request["messages"][0]["content"]
+        table = Table(box=box.ROUNDED, expand=True, show_footer=True, footer_style="dim")
+        table.add_column("Without rerail", Text(_ending(without)), ratio=1, overflow="fold")
+        table.add_column(
+            "With rerail", Text(f"{_ending(guarded)}\n{_outcome(without, guarded)}"), ratio=1, overflow="fold"
+        )
+        table.add_row(_marked(without, prompt), _marked(guarded, prompt))
+        self._console.print(Text.assemble((title, "bold"), f"\n> {prompt}"), table, "")
+
+
+def _ending(seen: Seen) -> str:
+    return printable(f"{seen.tokens} tokens generated, ended with {seen.ending}")
+
+
+def _outcome(without: Seen, guarded: Seen) -> str:
+    if not guarded.note:
+        return "nothing was wrong, and nothing was changed"
+    by = f" by {', then '.join(retries)}" if (retries := guarded.note["retries"]) else ""
+    saved = without.tokens - guarded.tokens
+    return (
+        f"{guarded.note['kind']} {guarded.note['action']}{by}; {abs(saved)} tokens {'saved' if saved >= 0 else 'more'}"
+    )
+
+
+def _marked(seen: Seen, prompt: str) -> Text:
+    finding = detect(seen.text, prompt=prompt, truncated=seen.ending != "stop")
+    onset = finding.onset if finding else len(seen.text)
+    return Text.assemble(_shortened(seen.text[:onset]), (_shortened(seen.text[onset:]), "red"))
+
+
+def _shortened(text: str) -> str:
+    if len(text) > 3 * _SHOWN:
+        text = f"{text[:_SHOWN]}\n[… {len(text) - 2 * _SHOWN} characters …]\n{text[-_SHOWN:]}"
+    return "\n".join(printable(line) for line in text.split("\n") if line.strip() or not line).replace("\n\n", "\n")

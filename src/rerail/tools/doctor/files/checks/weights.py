@@ -1,0 +1,101 @@
+"""The weights: whether they are whole, how coarse they are, and whether the config describes them."""
+
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatch
+from statistics import median
+
+from rerail.report.words import counted
+from rerail.tools.doctor.files.model import Model
+from rerail.tools.doctor.files.setup import Setup
+from rerail.tools.doctor.findings import Cause, CauseId, Strength
+
+_LINEAR = re.compile(r"(?!.*(?:vis|audio|mtp|indexer|eh_proj))(.*layers\.\d+\..*(?:_proj\w*|\.w[123]))\.weight")
+_IGNORE_LISTS = ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules", "exclude")
+_PER_MODULE_RULES = ("dynamic", "extra_config", "quantized_layers", "modules_in_block_to_quantize")
+_ORIGINAL = "original_max_position_embeddings"
+_FINER = "Compare with a checkpoint of 4 bits or more, with a scale for each group of 64 or 128 weights."
+
+
+def check(setup: Setup) -> Iterator[Cause]:
+    model = setup.model
+    if model.damage:
+        more = f" In all, {len(model.damage)} files are damaged." * (len(model.damage) > 3)
+        fix = "Download these files again, and check them all with --verify."
+        yield Cause("corrupt-files", Strength.SHOWN, " ".join(model.damage[:3]) + more, fix)
+    if coarse := _coarseness(model):
+        yield Cause("weight-quantization", Strength.HINT, f"The weights have {coarse}.", _FINER)
+    yield from _against_ignore_list(model)
+    yield from _against_source(model)
+    types = {tensor.type for tensor in model.tensors.values()}
+    miscompiled = sorted(types & {"IQ1_S", "IQ2_S", "IQ3_S"})
+    if miscompiled and re.search(r"(?i)cuda\W{0,3}(?:version\W+)?13\.2\b", setup.log.text + setup.launch.script):
+        evidence = f"The file has {miscompiled[0]} tensors, which CUDA 13.2 compiles wrongly."
+        yield Cause("kernels", Strength.LIKELY, evidence, "Build with CUDA 13.3 or later, or with 12.")
+    has_scales = any(re.search(r"[._](?:k|kv)_scale$", name) for name in model.tensors)
+    computes_scales = setup.launch.flags.keys() & {"calculate_kv_scales", "quantization_param_path"}
+    if setup.kv_type in ("fp8", "fp8_e4m3") and model.tensors and not (has_scales or computes_scales):
+        evidence = "The KV cache is fp8 and the checkpoint has no k_scale or v_scale, so values beyond 448 are clipped."
+        yield Cause("kv-quantization", Strength.HINT, evidence, "--kv-cache-dtype bfloat16, or calibrate the scales.")
+
+
+def _coarseness(model: Model) -> str:
+    quantization = model.quantization
+    schemes = [quantization, *(group.get("weights") or {} for group in quantization.get("config_groups", {}).values())]
+    for scheme in schemes:
+        bits = scheme.get("bits") or scheme.get("num_bits") or 16
+        if bits <= 3:
+            return f"{bits} bits each"
+        if bits == 4 and (scheme.get("group_size") == -1 or scheme.get("strategy") == "channel"):
+            return "4 bits with one scale a row, so one outlier coarsens the whole row"
+    tensors = model.tensors
+    # colibri keeps the float32 scales of NAME in NAME.qs, and two weights in a byte.
+    scaled = [(tensor, tensors[f"{name}.qs"]) for name, tensor in tensors.items() if f"{name}.qs" in tensors]
+    per_scale = [8 * weights.size / (scales.size or 1) for weights, scales in scaled]
+    if per_scale and median(per_scale) > 256:
+        return "one scale a row, so one outlier coarsens the whole row"
+    coarse = [tensor.type for tensor in tensors.values() if re.match(r"[IT]?Q[123]_", tensor.type)]
+    return f"3 bits or fewer in {counted(len(coarse), 'tensor')} ({', '.join(sorted({*coarse}))})" if coarse else ""
+
+
+def _against_ignore_list(model: Model) -> Iterator[Cause]:
+    quantization = model.quantization
+    groups = quantization.get("config_groups", {}).values()
+    is_selective = any(map(quantization.get, _PER_MODULE_RULES)) or any(g.get("targets") != ["Linear"] for g in groups)
+    if not quantization or not model.tensors or is_selective or quantization.get("quant_method") == "bitsandbytes":
+        return
+    ignored = {entry for key in _IGNORE_LISTS for entry in quantization.get(key) or ()}
+    patterns = [entry for entry in ignored if "*" in entry or entry.startswith("re:") or "layers." not in entry]
+    whole = [name for name, tensor in model.tensors.items() if tensor.type in ("BF16", "F16", "F32")]
+    plain = [found[1] for name in whole if (found := _LINEAR.fullmatch(name))]
+    tails = {entry.rpartition("layers.")[2] for entry in ignored}  # loaders rename what comes before
+    unlisted = [name for name in plain if not (_is_within(name, tails) or any(_matches(p, name) for p in patterns))]
+    fix = "Mend the ignore list in the quantization config, or serve another producer's build."
+    layers = sorted(entry for entry in ignored if "layers." in entry)
+    if unlisted:
+        evidence = f"The ignore list lacks {counted(len(unlisted), 'unquantized module')}, such as {unlisted[0]}."
+        yield Cause("checkpoint-mismatch", Strength.LIKELY, evidence, fix)
+    elif layers and not (plain or any(_is_within(name, tails) for name in whole) or {*layers} & {*patterns}):
+        evidence = f"The ignore list names no tensor of the checkpoint: it has {layers[0]}, for one."
+        yield Cause("checkpoint-mismatch", Strength.HINT, evidence, fix)
+
+
+def _is_within(module: str, tails: set[str]) -> bool:
+    parts = module.rpartition("layers.")[2].split(".")
+    return any(".".join(parts[:length]) in tails for length in range(1, len(parts) + 1))
+
+
+def _matches(entry: str, module: str) -> bool:
+    if entry.startswith("re:"):
+        return re.match(entry[3:], module) is not None
+    return f".{entry}." in f".{module}." or fnmatch(module, entry)
+
+
+def _against_source(model: Model) -> Iterator[Cause]:
+    for name in ("max_position_embeddings", "rope_theta", _ORIGINAL, "scoring_func"):
+        ours, theirs = model.config.get(name), model.source.get(name)
+        is_scaled = name == "max_position_embeddings" and model.config.get(_ORIGINAL)
+        if ours and theirs and not is_scaled and ours != theirs and (name == "scoring_func" or abs(ours - theirs) > 1):
+            evidence = f"The GGUF has {ours} where the config.json beside it has {name} {theirs}."
+            cause: CauseId = "checkpoint-mismatch" if name == "scoring_func" else "context-length"
+            yield Cause(cause, Strength.LIKELY, evidence, "Convert it again, or set the key with --override-kv.")

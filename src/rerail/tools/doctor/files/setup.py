@@ -1,0 +1,114 @@
+"""What the files tell of a server. A part that was not given is empty."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+from jinja2 import TemplateError
+
+from rerail.guard.wire.events import Json
+from rerail.tools.doctor.files.launch import Launch, is_on
+from rerail.tools.doctor.files.log import Log
+from rerail.tools.doctor.files.model import Model
+
+_RECURRENT = re.compile(r"mamba|linear_att|\.ssm\.|qwen3[_.-]?(?:next|5)|nemotron.?h|kimi.linear|jamba|lfm2", re.I)
+
+
+@dataclass
+class Setup:
+    model: Model = field(default_factory=Model)
+    launch: Launch = field(default_factory=Launch)
+    log: Log = field(default_factory=Log)
+    served_by: str = ""  # the engine, if a server told it
+    served_name: str = ""
+    shown: Model | None = None  # by Ollama
+
+    @property
+    def as_served(self) -> "Setup":
+        """Ollama has its own copy of the model, with its own template and stops."""
+        return replace(self, model=replace(self.shown, damage=self.model.damage)) if self.shown else self
+
+    @property
+    def engine(self) -> str:
+        return self.served_by or self.launch.engine or self.log.engine
+
+    @property
+    def names(self) -> str:
+        """Everything that the checkpoint is called."""
+        launched = self.launch.flags.get("model", "").rstrip("/").rpartition("/")[2]
+        return " ".join(filter(None, (self.model.name, launched))) or self.served_name
+
+    def setting(self, name: str) -> str:
+        """As the log has it, or else as it was launched."""
+        logged = [value for value in self.log.settings.get(name, ()) if value not in ("auto", "None")]
+        return next(iter(logged), self.launch.flags.get(name, ""))
+
+    def stated(self, name: str) -> float | None:
+        """A number from the launch, or else from the model's defaults."""
+        overridden = re.search(rf'"{name}": *([\d.]+)', self.launch.flags.get("override_generation_config", ""))
+        value = overridden[1] if overridden else self.launch.flags.get(name, self.model.sampling.get(name))
+        found = re.fullmatch(r"(\d*\.?\d+(?:e[+-]?\d\d?)?)([kK]?)", str(value))
+        return float(found[1]) * {"": 1, "k": 1000, "K": 1024}[found[2]] if found else None
+
+    @property
+    def slot(self) -> int:
+        """The context of one request, or zero if it is not stated."""
+        is_shared = self.engine == "llamacpp" and not self.launch.flags.keys() & {"kv_unified", "kvu"}
+        context = self.stated("num_ctx") or self.stated("context_length") or 0
+        return int(context / ((is_shared and self.stated("parallel")) or 1))
+
+    def variable(self, name: str) -> str | None:
+        return self.launch.env.get(name) or next(iter(self.log.settings.get(name, ())), None)
+
+    @property
+    def kv_type(self) -> str:
+        """Nothing unless the cache is quantized."""
+        types = (self.setting(name) for name in ("kv_cache_dtype", "cache_type_k", "cache_type_v"))
+        types_and_ollamas = (*types, self.variable("OLLAMA_KV_CACHE_TYPE") or "")
+        return next((type for type in types_and_ollamas if not re.fullmatch(r"|auto|b?f(p|loat)?(16|32)", type)), "")
+
+    @property
+    def is_oscar(self) -> bool:
+        return self.kv_type == "int2" and any("_OSCAR_" in name or "_MIXED_KV_" in name for name in self.launch.env)
+
+    @property
+    def in_float16(self) -> bool:
+        return self.setting("dtype") in ("float16", "half", "fp16")
+
+    @property
+    def caches_prefixes(self) -> bool:
+        disabled = is_on(self.setting("disable_radix_cache"))
+        return not disabled and is_on(self.setting("enable_prefix_caching") or self.setting("cache_prompt") or "on")
+
+    @property
+    def speculates(self) -> bool:
+        drafts = r"speculative_(?:config|algo\w*|model)|spec_(?:type|default|draft_(?:model|hf))"
+        return any(re.fullmatch(drafts, name) and is_on(value) for name, value in self.launch.flags.items())
+
+    @property
+    def is_recurrent(self) -> bool:
+        config = self.model.config
+        return bool(
+            _RECURRENT.search(f"{self.names} {self.model.family} {config.get('layer_types')} {[*self.model.metadata]}")
+        )
+
+    @property
+    def is_nvfp4(self) -> bool:
+        return bool(
+            re.search(
+                r"nvfp4|modelopt_fp4", f"{self.names} {self.setting('quantization')} {self.model.quantization}", re.I
+            )
+        )
+
+    @property
+    def sliding_window(self) -> int | None:
+        """A length worth probing."""
+        window = self.model.config.get("sliding_window")
+        return window if isinstance(window, int) and self.model.config.get("use_sliding_window", True) else None
+
+    def templated(self, messages: list[Json]) -> str | None:
+        """A raw prompt by the publisher's template, without the BOS that the server will add. None if there is none."""
+        try:
+            prompt = self.model.render(messages)
+        except TemplateError:
+            return None
+        return prompt.removeprefix(self.model.special.get("bos_token", "") if self.model.adds_bos else "") or None

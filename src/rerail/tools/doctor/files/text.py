@@ -1,0 +1,37 @@
+"""A file that the user names, as text."""
+
+import re
+from pathlib import Path
+
+from rerail.tools.scan.files import File
+from rerail.tools.trials.errors import TrialError
+
+_NOT_TEXT = re.compile("\ufffd|\0+")
+_FENCED = re.compile(r"^[ \t]*```[\w ]*\n(.*?)^[ \t]*```", re.M | re.S)
+
+
+def read_text(path: Path, megabytes: int = 64, *, errors: str = "strict") -> str:
+    most = megabytes << 20
+    try:
+        with File(path).opened(lambda _: None) as stream:
+            data = stream.read(most + 1)
+    except Exception as error:  # the system and each decompressor have errors of their own
+        raise TrialError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+    if len(data) > most:
+        raise TrialError(f"{path} is over {megabytes} MB. Cut it down to the part that matters.")
+    not_utf8 = TrialError(f"{path} is not UTF-8 text. Save it as UTF-8, or convert it with iconv -t UTF-8.")
+    try:
+        text = data.decode("utf-8-sig", errors)
+    except UnicodeDecodeError:
+        raise not_utf8 from None
+    if len(_NOT_TEXT.findall(text[:1000])) > len(text[:1000]) // 8:
+        raise not_utf8
+    text = text.replace("\0", "")  # the hole that rotation leaves in a log
+    if not text.strip():
+        raise TrialError(f"{path} is empty.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def unfenced(text: str) -> str:
+    """The code blocks of something pasted from an issue, or else all of it."""
+    return "".join(_FENCED.findall(text)) or text

@@ -1,0 +1,72 @@
+"""A stand-alone script that reproduces the failure: `script.py`, with the case as data."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from pprint import pformat
+
+from rerail.guard.wire.events import Json
+from rerail.proxy.service.redaction import Redactor
+from rerail.tools.doctor.findings import Case, Cause, Note
+from rerail.tools.doctor.outcome import DEGENERATE, nouns_in
+from rerail.tools.doctor.repro.stand_in import stand_in
+from rerail.tools.trials.errors import TrialError
+from rerail.tools.trials.server import Server
+
+_PLACE = "CASE: dict[str, Any] = {}"
+_CANARY, _BAD_TEXT = 30, 120  # characters
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 1000
+
+
+def write_repro(path: Path, causes: Sequence[Cause], server: Server, *, private: bool = False) -> Note:
+    """For the first of the ranked causes that has a case. The user's text goes in only if `private`."""
+    shown = [(cause, cause.case) for cause in causes if cause.case]
+    if not shown:
+        return Note("No script was written", "No request failed, so there is nothing to reproduce.")
+    alike = (pair for pair in shown if pair[0].id == shown[0][0].id and (private or not pair[1].private))
+    cause, case = next(alike, shown[0])
+    withheld = case.private and not private
+    data = _data(cause, case, server, withheld=withheld)
+    script = files(__name__).joinpath("script.py").read_text("utf-8")
+    source = re.sub(r"  # (?:noqa|type):.*", "", script).replace(
+        _PLACE, f"CASE = {pformat(data, width=113, sort_dicts=False)}"
+    )
+    try:
+        path.write_text(source, "utf-8")
+    except OSError as error:
+        raise TrialError(f"Cannot write {path}: {error.strerror}.") from None
+    caveat = ", with made-up text in place of yours, so it may not fail; --private keeps yours" * withheld
+    return Note(f"Reproduce it{caveat}", f"python3 {path}")
+
+
+def _data(cause: Cause, case: Case, server: Server, *, withheld: bool) -> Json:
+    """Plain values only, so that their `repr` is nothing but a literal."""
+    redactor = Redactor(server.client.headers)
+    answers = case.answers or (case.expected,) * len(case.bodies)
+    requests = [
+        {
+            "body": json.loads(redactor.request(stand_in(body) if withheld else body)) | {"stream": not case.whole},
+            "expected_words": sorted(nouns_in(answer)) if case.expected else [],
+            "canary": answer[-_CANARY:] if case.concurrency > 1 else "",
+            "hangs_up": case.concurrency > 1 and index % 4 == 1,  # frees a slot in the middle of the others
+        }
+        for index, (body, answer) in enumerate(zip(case.bodies, answers, strict=True))
+    ]
+    rate = max((arm.failures / arm.trials for arm in cause.arms if arm.failures), default=0.3)
+    replies = len(requests) if case.concurrency > 1 else 1
+    is_telling = case.symptom in DEGENERATE and not withheld
+    return {
+        "finding": cause.id if withheld else redactor.text(f"{cause.id}: {cause.evidence}"),
+        "url": str(server.client.url),
+        "path": case.path,
+        "model": server.model,
+        "rounds": min(max(math.ceil(3 / rate / replies), _FEWEST_ROUNDS), _MOST_ROUNDS),  # sees it 19 times in 20
+        "at_once": case.concurrency,
+        "symptom": str(case.symptom),
+        "must_end": case.ends,
+        "bad_text": redactor.text(case.reply)[-_BAD_TEXT:] if is_telling and len(case.reply) > 20 else "",
+        "requests": requests,
+    }

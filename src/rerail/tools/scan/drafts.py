@@ -1,0 +1,69 @@
+"""Stretches of an engine's log in which nearly every speculated token was accepted, as happens in a loop."""
+
+import re
+from dataclasses import dataclass
+
+_VLLM = re.compile(r"SpecDecoding metrics:.{0,200}?Accepted: (?P<accepted>\d+) tokens, Drafted: (?P<drafted>\d+)")
+_LLAMACPP = re.compile(r"draft acceptance[^(]{0,30}\( *(?P<accepted>\d+) accepted / *(?P<drafted>\d+) generated")
+_RATE_ONLY = re.compile(r"accept rate: (?P<share>\d\.\d+)|Draft acceptance rate: (?P<percent>\d+(?:\.\d+)?)%")
+_CLOCK = re.compile(r"(?:(?:\d{4}-)?\d\d-\d\d[ T])?\d\d:\d\d:\d\d")
+_DRAFTED_IF_UNSAID = 128  # SGLang logs every 40 steps, of three drafts or more
+_ENOUGH_DRAFTS = 256  # a short run of full acceptance is any copied line
+
+
+@dataclass
+class Stretch:
+    line: int
+    since: str  # as the log spells it
+    last_line: int = 0
+    until: str = ""
+    drafted: float = 0
+    accepted: float = 0
+    usual: float | None = None  # the acceptance in the rest of the log
+
+    @property
+    def acceptance(self) -> float:
+        return self.accepted / self.drafted
+
+
+class Acceptance:
+    def __init__(self) -> None:
+        from rerail.guard.engines.drafts import Drafts  # its package loads the HTTP client
+
+        self.readings = 0
+        self._typical, self._this_server = Drafts(), Drafts()
+        self._typical.learn(drafted=1000, accepted=700)
+        self._stretches: list[Stretch] = []
+        self._open: Stretch | None = None
+
+    def read(self, text: str, line: int) -> None:
+        drafted, accepted = _reading(text)
+        if not drafted:
+            return
+        self.readings += 1
+        if not self._typical.looks_like_a_loop(accepted / drafted):
+            self._this_server.learn(drafted, accepted)
+            self._open = None
+            return
+        clock = match[0] if (match := _CLOCK.search(text)) else ""
+        if self._open is None:
+            self._open = Stretch(line, clock)
+            self._stretches.append(self._open)
+        self._open.last_line, self._open.until = line, clock
+        self._open.drafted += drafted
+        self._open.accepted += accepted
+
+    def stretches(self) -> list[Stretch]:
+        """None at all on a server whose acceptance is always high."""
+        for stretch in self._stretches:
+            stretch.usual = self._this_server.baseline
+        server = self._typical if self._this_server.baseline is None else self._this_server
+        return [s for s in self._stretches if s.drafted >= _ENOUGH_DRAFTS and server.looks_like_a_loop(s.acceptance)]
+
+
+def _reading(text: str) -> tuple[float, float]:
+    if match := _VLLM.search(text) or _LLAMACPP.search(text):
+        return float(match["drafted"]), float(match["accepted"])
+    if match := _RATE_ONLY.search(text):
+        return _DRAFTED_IF_UNSAID, _DRAFTED_IF_UNSAID * float(match["share"] or float(match["percent"]) / 100)
+    return 0, 0

@@ -1,0 +1,189 @@
+"""A finished scan as a report."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+
+import msgspec
+
+from rerail.guard.wire.events import Json
+from rerail.report import Block, Excerpt, Heading, Rate, RateChart, Report, Sentence, Table, counted, percent
+from rerail.tools.scan import accounts
+from rerail.tools.scan.facets import FILE, LENGTH
+from rerail.tools.scan.standouts import standouts
+from rerail.tools.scan.tally import Finding, Tally
+
+_SHOWN_FINDINGS, _SHOWN_ROWS, _SHOWN_STRAYS = 100, 40, 10
+_NO_REPLY = "It has requests or figures, but no reply."
+
+
+def report_of(tally: Tally) -> Report:
+    """Raises rather than report no failures in no replies."""
+    if not tally.replies and not found_something(tally):
+        raise accounts.nothing_read("reply", tally.sources, _NO_REPLY)
+    for source in tally.sources:
+        if not (source.replies or source.draft_readings):
+            source.problem = source.problem or _NO_REPLY
+    place = {source.name: at for at, source in enumerate(tally.sources)}
+    tally.findings.sort(key=lambda finding: (place[finding.source], finding.line))
+    sentences = standouts(tally.by_facet, tally.overall.failures)
+    sections = {
+        "Failures": _failures(tally.findings),
+        "Rates": _rates(tally),
+        "Stray fragments": _strays(tally),
+        "Draft acceptance": _drafts(tally),
+        "Not read": accounts.omissions(tally.sources),
+    }
+    blocks = list(_summary(tally, sentences))
+    for title, section in sections.items():
+        if content := list(section):
+            blocks += [Heading(title), *content]
+    return Report("rerail scan", blocks, _data(tally, sentences))
+
+
+def found_something(tally: Tally) -> bool:
+    return bool(tally.findings) or any(source.stretches for source in tally.sources)
+
+
+def _summary(tally: Tally, sentences: list[str]) -> Iterator[Block]:
+    rate, limit = tally.overall, tally.token_limit
+    replies = counted(rate.replies, "reply", "replies")
+    ended = counted(limit.replies, "reply", "replies")
+    if rate.failures:
+        yield Sentence(f"{rate.failures:,} of {replies} failed: {rate}.", "bad")
+    elif rate.replies:
+        yield Sentence(f"No failure in {replies}: the rate is under {percent(rate.high)}, at 95% confidence.", "good")
+    if tally.incidents:
+        yield Sentence(f"The guard recorded {counted(tally.incidents, 'incident')}.", "bad")
+        yield Sentence("A file of incidents has no healthy replies, so it gives no rate.")
+    if stretches := sum(len(source.stretches) for source in tally.sources):
+        yield Sentence(f"Draft acceptance looks like a loop in {counted(stretches, 'stretch', 'stretches')}.", "bad")
+    yield from map(Sentence, sentences)
+    if limit.failures:
+        yield Sentence(
+            f"{limit.failures:,} of {ended} with a known ending hit the token limit: {limit}. "
+            f"Of those, {tally.failed_at_token_limit:,} failed."
+        )
+    elif limit.replies:
+        yield Sentence(f"Of {ended} with a known ending, none hit the token limit.")
+    if wasted := _wasted(tally):
+        yield Sentence(f"About {counted(wasted, 'token')} went to waste after the onsets.")
+    if times := sorted(f"{finding.time:%Y-%m-%d %H:%M}" for finding in tally.findings if finding.time):
+        span = f"The first was at {times[0]} and the last at {times[-1]}" if times[0] != times[-1] else ""
+        yield Sentence(f"{span or 'It happened at ' + times[0]} UTC.")
+    yield Sentence(f"Read {accounts.formats_read(tally.sources)}.", "note")
+    if tally.odd_time:
+        yield Sentence(f"Times such as {tally.odd_time} are left out. Write them as 2026-03-14 10:00.", "note")
+    if unanswered := sum(source.unanswered for source in tally.sources):
+        yield Sentence(f"Left out {counted(unanswered, 'request')} with no reply.", "note")
+
+
+def _failures(findings: list[Finding]) -> Iterator[Block]:
+    if len(findings) > _SHOWN_FINDINGS:
+        yield Sentence(f"The first {_SHOWN_FINDINGS} of {len(findings):,}; --format json lists them all.", "note")
+    for finding in findings[:_SHOWN_FINDINGS]:
+        title = f"{finding.source}:{finding.line}: {finding.kind} in {finding.channel}"
+        yield Excerpt(
+            title,
+            "; ".join(filter(None, [finding.reason, ", ".join(_circumstances(finding))])),
+            finding.before,
+            finding.after,
+        )
+
+
+def _circumstances(finding: Finding) -> Iterator[str]:
+    yield f"from character {finding.onset:,}"
+    if finding.id is not None:
+        yield f"id {finding.id}"
+    if finding.model:
+        yield f"model {finding.model}"
+    if finding.turn:
+        yield f"turn {finding.turn:,}"
+    if finding.prompt_tokens:
+        cached = f" ({finding.cached_tokens:,} cached)" if finding.cached_tokens else ""
+        yield f"{'about ' * finding.prompt_tokens_estimated}{finding.prompt_tokens:,} tokens of context{cached}"
+    if finding.truncated:
+        yield "hit the token limit"
+
+
+def _rates(tally: Tally) -> Iterator[Block]:
+    if not tally.overall.failures:
+        return
+    yield RateChart("Kind", tally.by_kind)
+    for facet, rates in tally.by_facet.items():
+        if facet is FILE and 2 * len(rates) > tally.overall.replies:  # a reply a file
+            continue
+        if len(rates) > 1 or (rates and facet is LENGTH):
+            most = {label for label, _ in Counter({k: r.failures for k, r in rates.items()}).most_common(_SHOWN_ROWS)}
+            yield RateChart(facet.title, {label: rate for label, rate in rates.items() if label in most})
+            if left_out := tally.overall.replies - sum(rates[label].replies for label in most):
+                yield Sentence(f"{counted(left_out, 'reply is', 'replies are')} in none of these rows.", "note")
+        if facet is LENGTH and tally.estimated_lengths:
+            lengths = counted(tally.estimated_lengths, "length is", "lengths are")
+            yield Sentence(f"{lengths} estimated from the text, for want of a count in the log.", "note")
+
+
+def _strays(tally: Tally) -> Iterator[Block]:
+    if not tally.strays:
+        return
+    kinds = ", ".join(f"{kind} {count:,}" for kind, count in tally.stray_kinds.most_common())
+    replies = counted(tally.stray_kinds.total(), "reply that did not fail has", "replies that did not fail have")
+    yield Sentence(f"{replies} a stray fragment ({kinds}). They are not in the rates, but can be an early sign.")
+    rows = [[f"{source}:{stray.line}", stray.excerpt] for source, stray in tally.strays[:_SHOWN_STRAYS]]
+    yield Table(["Where", "Text"], rows)
+    if len(by_length := LENGTH.sorted(tally.strays_by_length.rates)) > 1:
+        yield RateChart(LENGTH.title, by_length, counting="With a stray")
+
+
+def _drafts(tally: Tally) -> Iterator[Block]:
+    rows = [
+        [
+            f"{source.name}:{stretch.line}–{stretch.last_line}",
+            stretch.since and f"{stretch.since} to {stretch.until}",
+            percent(stretch.acceptance),
+            None if stretch.usual is None else percent(stretch.usual),
+        ]
+        for source in tally.sources
+        for stretch in source.stretches
+    ]
+    if rows:
+        yield Sentence("A looping model accepts nearly every draft. So does one that copies a file: check the replies.")
+        yield Table(["Where", "When", "Accepted", "Elsewhere"], rows[:_SHOWN_ROWS])
+    elif readings := sum(source.draft_readings for source in tally.sources):
+        yield Sentence(f"Nothing in {counted(readings, 'reading')} looks like a loop.")
+
+
+def _wasted(tally: Tally) -> int:
+    return sum(finding.wasted_tokens for finding in tally.findings)
+
+
+def _data(tally: Tally, sentences: list[str]) -> Json:
+    def rows(rates: Mapping[str, Rate]) -> Json:
+        return {label: rate.as_json() for label, rate in rates.items()}
+
+    return {
+        "replies": tally.replies,
+        "incidents": tally.incidents,
+        "skipped": sum(source.skipped for source in tally.sources),
+        "overall": tally.overall.as_json() if tally.overall.replies else None,
+        "standouts": sentences,
+        "token_limit": {
+            "replies": tally.token_limit.replies,
+            "hit": tally.token_limit.failures,
+            "failed": tally.failed_at_token_limit,
+        },
+        "wasted_tokens": _wasted(tally),
+        "findings": msgspec.to_builtins(tally.findings),
+        "rates": {"kind": rows(tally.by_kind)} | {facet.key: rows(rates) for facet, rates in tally.by_facet.items()},
+        "fragments": {
+            "replies": tally.stray_kinds.total(),
+            "kinds": dict(tally.stray_kinds),
+            "first": [{"source": source, **stray._asdict()} for source, stray in tally.strays],
+        },
+        "draft_stretches": [
+            {"source": source.name, **asdict(stretch), "acceptance": stretch.acceptance}
+            for source in tally.sources
+            for stretch in source.stretches
+        ],
+        "sources": [accounts.as_json(source) for source in tally.sources],
+    }

@@ -1,0 +1,82 @@
+"""Where batches are judged: on this machine's cores or on a Ray cluster. Verdicts come back in order."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from itertools import chain, islice
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from rerail.tools.scan.errors import ScanError
+
+Batch = TypeVar("Batch")
+Result = TypeVar("Result")
+_WORTH_A_POOL = 4  # batches; fewer are done before a process could start
+
+
+def on_cores(work: Callable[[Batch], Result], batches: Iterator[Batch], workers: int | None) -> Iterator[Result]:
+    workers = workers or _cores()
+    first = list(islice(batches, _WORTH_A_POOL))
+    is_small, batches = len(first) < _WORTH_A_POOL, chain(first, batches)
+    if is_small or workers == 1:
+        yield from map(work, batches)
+        return
+    spawn = multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(workers, spawn, signal.signal, (signal.SIGINT, signal.SIG_IGN))
+    try:
+        yield from _in_order(lambda batch: pool.submit(work, batch), batches, workers)
+    except BrokenExecutor:
+        raise ScanError("A worker was killed, perhaps for lack of memory. Try fewer with --workers.") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def on_ray(
+    work: Callable[[Batch], Result], batches: Iterator[Batch], workers: int | None, address: str
+) -> Iterator[Result]:
+    """The text travels with each task, so the nodes need no access to the files."""
+    try:
+        import ray
+    except ImportError:
+        raise ScanError("--ray needs Ray. Install rerail with its extra [ray].") from None
+    try:
+        _knock(address)
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ScanError(f"Cannot join the Ray cluster at {address}: {error}. Check it with `ray status`.") from None
+    try:
+        task: Any = ray.remote(lambda batch: work(batch))  # Ray takes only plain functions
+        workers = workers or int(ray.cluster_resources().get("CPU", 1))
+        yield from _in_order(lambda batch: task.remote(batch).future(), batches, workers)
+    except ray.exceptions.RayError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise ScanError(f"A Ray task failed ({cause}). Every node needs this version of rerail.") from None
+    finally:
+        ray.shutdown()
+
+
+def _in_order(submit: Callable[[Batch], Future[Result]], batches: Iterable[Batch], workers: int) -> Iterator[Result]:
+    """Reads ahead only as far as keeps the workers busy, which bounds the memory."""
+    waiting: deque[Future[Result]] = deque()
+    for batch in batches:
+        waiting.append(submit(batch))
+        if len(waiting) > 2 * workers:
+            yield waiting.popleft().result()
+    yield from (future.result() for future in waiting)
+
+
+def _cores() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, 61)  # the most that a pool takes on Windows
+
+
+def _knock(address: str) -> None:
+    """Ray would go on trying a wrong address for minutes."""
+    place = urlsplit(address if "://" in address else f"//{address}")
+    if place.port:
+        socket.create_connection((place.hostname, place.port), timeout=10).close()

@@ -1,0 +1,123 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rerail.tools.doctor.files.launch_file import parse_launch
+from rerail.tools.doctor.files.shell import commands, spelt
+from rerail.tools.trials.errors import TrialError
+from tests.tools.doctor.files.samples import DCP, GEMMA, OSCAR, causes, ids, setup_of
+
+PASTES = {
+    "one line": "VLLM_USE_V1=1 vllm serve /m --dtype half -tp 2",
+    "a session": "(ai) me@box:~$ export VLLM_USE_V1=1\n(ai) me@box:~$ vllm serve /m --dtype=half -tp=2 > log 2>&1 &",
+    "Windows' ends and a stray space": "\ufeffVLLM_USE_V1=1 \\\r\nvllm serve /m \\  \r\n --dtype half \\\r\n -tp 2\r\n",
+    "an issue": "Here's what I ran:\n```bash\nVLLM_USE_V1=1 nohup vllm serve /m --dtype half -tp 2\n```\nIt's odd.",
+    "a script": """#!/bin/bash
+        set -euo pipefail
+        MODEL="${MODEL:-/m}"; TP=2 FAST=0
+        ARGS=(--dtype half  # it's faster
+              -tp "$TP")
+        if [[ "$FAST" == 1 ]]; then ARGS+=(--enforce-eager); else export VLLM_USE_V1=1; fi
+        [ -n "${DRAFT:-}" ] && ARGS+=(--speculative-config "$DRAFT")
+        cat <<END
+        vllm serve other
+        END
+        echo "vllm serve starts"; pkill -f "vllm serve"; sudo killall llama-server; curl -m 5 ollama serve
+        exec /opt/bin/vllm serve "$MODEL" "${ARGS[@]}" | tee log""",
+    "a list above": "VLLM_USE_V1=1\npython -m vllm.entrypoints.openai.api_server --model /m --dtype half -tp 2",
+    "docker": "sudo docker run -it --rm --gpus all --env VLLM_USE_V1=1 vllm/vllm-openai --model /m --dtype half -tp 2",
+    "docker with a shell": "docker run -e VLLM_USE_V1=1 ours bash -lc 'cd /x && vllm serve /m --dtype half -tp 2'",
+    "systemd": '[Service]\nEnvironment="VLLM_USE_V1=1"\nExecStart=/usr/bin/vllm serve /m \\\n --dtype half -tp 2',
+    "PowerShell": '$env:VLLM_USE_V1 = "1"\nvllm serve /m `\n --dtype half -tp 2',
+    "Compose": "services:\n db:\n  image: redis\n llm:\n  image: vllm/vllm-openai\n  environment:\n   VLLM_USE_V1: 1\n"
+    "  command: >\n   --model /m\n   --dtype half -tp 2",
+    "Kubernetes": "containers:\n- image: ours\n  command: [vllm, serve, /m]\n  args: [--dtype, half, -tp, 2]\n"
+    "  env: [{name: VLLM_USE_V1, value: '1'}]",
+}
+
+
+@pytest.mark.parametrize("form", PASTES)
+def test_a_launch_is_read_however_it_is_pasted_and_can_be_written_again(tmp_path, form):
+    first = setup_of(tmp_path, launch=PASTES[form]).launch
+    for launch in (first, parse_launch(first.script)):
+        assert (launch.engine, launch.env) == ("vllm", {"VLLM_USE_V1": "1"})
+        assert launch.flags == {"model": "/m", "dtype": "half", "tensor_parallel_size": "2"}
+
+
+def test_the_written_command_means_to_a_shell_what_the_pasted_one_did(tmp_path):
+    (tmp_path / "llama-server").write_text("import json, os, sys; print(json.dumps([os.environ['A'], *sys.argv]))")
+    pasted = f"""D=$(echo here); export A="$HOME/a b"
+        {sys.executable} -S llama-server -m ~/m --x '$(id) "q"' --y "$D" \\
+        --z $'a\\tb' --json "{{\\"a\\": 1}}" --empty ''"""
+    said = [
+        subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, check=True).stdout
+        for script in (pasted, parse_launch(pasted).script)
+    ]
+    assert said[0] == said[1] and '$(id) "q"' in json.loads(said[0])
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.text("a $'\"\\;#*~(`é=", max_size=8), max_size=4), st.text("a $'\"\\;#(){}<\n=&|`", max_size=30))
+def test_any_words_survive_and_no_text_breaks_the_reader(words, noise):
+    assert list(commands(" ".join(map(spelt, ["run", *words])), {})) == [["run", *words]]
+    parse_launch(noise).keyless()
+
+
+def test_an_engine_that_we_do_not_know_is_read_too():
+    launch = parse_launch("git commit -m x\npython -m mlx_lm.server --model m --draft-model d")
+    assert (launch.program, launch.flags) == (("python", "-m", "mlx_lm.server"), {"model": "m", "draft_model": "d"})
+
+
+def test_keys_become_variables(tmp_path):
+    scripts = "".join(setup_of(tmp_path, launch=launch).launch.keyless().script for launch in (OSCAR, DCP))
+    assert "hunter" not in scripts and "sesame" not in scripts
+    assert "--api-key $API_KEY" in scripts and "-e HF_TOKEN=$HF_TOKEN" in scripts and "PREFIX_TOKENS=64" in scripts
+
+
+@pytest.mark.parametrize(
+    ("launch", "expected"),
+    [
+        ("vllm serve Qwen/Qwen3-8B --max-model-len 32k -tp 2 --gpu-memory-utilization 0.9", set()),
+        ("VLLM_USE_FLASHINFER_MOE_FP16=1 CONTEXT_LENGTH=9 vllm serve google/gemma-3-4b-it", set()),
+        ("SGLANG_ENABLE_STRICT_MEM_CHECK_DURING_BUSY=0 sglang serve --model-path zai-org/GLM-4.7 --dtype half", set()),
+        ("llama-server -m gemma-3-4b-Q8_0.gguf -c 16384 -np 4 -ctk q8_0 --temp 0.7 --no-context-shift", set()),
+        ("OLLAMA_CONTEXT_LENGTH=32768 OLLAMA_KV_CACHE_TYPE=q8_0 ollama serve", set()),
+        ("OLLAMA_CONTEXT_LENGTH=2048", {"context-length"}),
+        ("OLLAMA_CONTEXT_LENGHT=32768 ollama serve", {"setting-ignored"}),
+        ("#!/bin/sh\nSGLANG_LLOYD_MAX=1\nsglang serve --model-path m", {"setting-ignored"}),
+        ("export OLLAMA_NUM_PARALLEL=1\ndocker run ollama/ollama", {"setting-ignored"}),
+        ("VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 vllm serve m", {"safety-check"}),
+        ("llama-server -c 2048 -np 10", {"context-length"}),
+        ("llama-server --ignore-eos -sm row --special", {"stop-set", "parallelism", "parser"}),
+        ("LLAMA_ARG_CACHE_TYPE_K=q4_0 llama-server --repeat-penalty 1.8", {"kv-quantization", "sampling"}),
+        ("llama-server --chat-template gemma", {"chat-template"}),
+        ("vllm serve m --kv-cache-dtype fp8 --generation-config vllm", {"prefix-cache", "sampling"}),
+        ("vllm serve m --kv-cache-dtype fp8 --no-enable-prefix-caching --tokenizer other", {"tokenizer"}),
+        ("vllm serve Qwen3-Next-80B -sc '{}'", {"speculation"}),
+        (DCP, {"kernels"}),
+        (OSCAR, {"safety-check", "kv-quantization", "prefix-cache"}),
+    ],
+)
+def test_launch_checks(tmp_path, launch, expected):
+    assert ids(tmp_path, launch=launch) == expected
+
+
+def test_report_d_gets_its_warnings_from_the_command_alone(tmp_path):
+    found = {cause.id: cause for cause in causes(tmp_path, launch=GEMMA)}
+    assert found.keys() == {"overflow-fp16", "base-model", "setting-ignored"}
+    assert found["overflow-fp16"].fix == "--dtype bfloat16"
+    assert "VLLM_ALLOW_LONG_MAX_MODEL_LEN=1" in found["setting-ignored"].fix
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [("It is broken.", "no command"), (" \n", "empty"), ("v\0l\0", "UTF-8"), ("x" * 2**21, "over 1 MB")],
+    ids=range(4),
+)
+def test_a_file_that_is_no_launch_is_refused(tmp_path, text, complaint):
+    with pytest.raises(TrialError, match=complaint):
+        setup_of(tmp_path, launch=text)

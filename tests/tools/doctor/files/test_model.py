@@ -1,0 +1,235 @@
+import asyncio
+import hashlib
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
+
+import pytest
+from aiohttp import web
+
+from rerail.proxy.server import listening
+from rerail.tools.doctor import files
+from rerail.tools.trials.errors import TrialError
+from rerail.tools.trials.server import connect
+from testbed.scripted import Scripted
+from tests.tools.doctor.files.samples import CHATML, TOKENS, UP, causes, folder, gguf_file, ids, setup_of
+
+SHARD = "model-00002-of-00002.safetensors"
+IN_PARTS = "{% for part in message.content %}{{ part.text }}{% endfor %}"
+GLM = (
+    "{% for m in messages %}{{ '<|observation|>' if m.role == 'tool' else '<|' + m.role + '|>' }}\n{{ m.content }}"
+    "{% endfor %}{{ '<|assistant|>' if add_generation_prompt }}"
+)
+
+
+def template(text, **more):
+    return {"tokenizer_config": {"chat_template": text, **more}}
+
+
+def quantized(**config):
+    return {"config": {"quantization_config": {"quant_method": "fp8", **config}}}
+
+
+@pytest.mark.parametrize(
+    ("changes", "launch", "expected"),
+    [
+        ({}, "vllm serve m --max-model-len 8192", set()),
+        ({"generation_config": {"eos_token_id": [0]}}, None, {"stop-set"}),
+        (template(GLM) | {"generation_config": {"eos_token_id": [0, 4, 6]}}, None, set()),
+        (template(GLM) | {"generation_config": {"eos_token_id": [0, 4]}}, None, {"stop-set"}),
+        (template(None), None, {"chat-template"}),
+        (template(None) | {"name": "gemma-4-26B"}, None, {"base-model"}),
+        (template(CHATML.replace("im_", "turn_")), None, {"chat-template"}),
+        (template(CHATML.replace("add_generation_prompt", "false")), None, {"chat-template"}),
+        (template("{% for m in messages %}[INST] {{ m.content }} [/INST]{% endfor %}"), None, set()),
+        (template(CHATML.replace("<|im_end|>", "<|observation|><|im_end|>")), None, set()),
+        (
+            template(CHATML.replace("{{ m.content }}", IN_PARTS).replace(" m ", " message ").replace("m.role", "1")),
+            None,
+            set(),
+        ),
+        (template("{% generation %}" + CHATML + "{% endgeneration %}"), None, set()),
+        (template("{{ bos_token * 2 }}" + CHATML), None, {"bos"}),
+        (template(CHATML, tokenizer_class="LlamaTokenizerFast"), None, {"tokenizer"}),
+        (template(CHATML + "{# <think> #}"), "vllm serve m", {"parser", "sampling"}),
+        ({"config": {"model_type": "gemma3"}}, None, {"bos"}),
+        ({"config": {"rope_theta": None, "text_config": {"rope_parameters": {"a": 1}}}}, None, {"context-length"}),
+        ({}, "vllm serve m --dtype float16", {"overflow-fp16"}),
+        ({}, "vllm serve m --max-model-len 32K", {"context-length"}),
+        ({"config": {"rope_scaling": {"factor": 4}}}, "vllm serve m --max-model-len 32K", set()),
+        ({}, "llama-server --rope-freq-base 4000", {"context-length"}),
+        ({}, "vllm serve m --kv-cache-dtype fp8 --no-enable-prefix-caching", {"kv-quantization"}),
+        (quantized(), None, {"checkpoint-mismatch"}),
+        (quantized(ignore=["re:.*mlp.*"]), None, set()),
+        (quantized(modules_to_not_convert=["language_model.layers.0.mlp"], bits=2), None, {"weight-quantization"}),
+        (quantized(ignore=["layers.9.x"]) | {"tensors": {f"{UP}.weight": ("U8", 8)}}, None, {"checkpoint-mismatch"}),
+        ({"tensors": {UP: ("U8", 2048), f"{UP}.qs": ("F32", 8)}}, None, {"weight-quantization"}),
+        ({"tensors": {UP: ("U8", 2048), f"{UP}.qs": ("F32", 256)}}, None, set()),
+    ],
+)
+def test_folder_checks(tmp_path, changes, launch, expected):
+    assert ids(tmp_path, folder(tmp_path, **changes), launch) == expected
+
+
+def test_the_fix_for_a_stop_set_names_the_ids(tmp_path):
+    (cause,) = causes(tmp_path, folder(tmp_path, **template(GLM), generation_config={"eos_token_id": 0}))
+    assert '"eos_token_id": [0, 4, 6]' in cause.fix
+
+
+@pytest.mark.parametrize(
+    ("file", "damage", "told"),
+    [
+        (SHARD, lambda path: path.write_bytes(path.read_bytes()[:-1]), "is cut short"),
+        (SHARD, lambda path: path.write_bytes(bytes(100)), "has a broken header"),
+        (SHARD, lambda path: path.write_text("version https://git-lfs"), "is a Git LFS pointer"),
+        (SHARD, lambda path: path.unlink(), "is missing"),
+        ("config.json", lambda path: path.write_text('{"a'), "is not a JSON object"),
+    ],
+)
+def test_a_damaged_file_is_named(tmp_path, file, damage, told):
+    damage((model := folder(tmp_path)) / file)
+    (cause,) = causes(tmp_path, model)
+    assert cause.id == "corrupt-files" and f"{file} {told}" in cause.evidence
+
+
+@pytest.mark.parametrize(
+    "harmful",
+    [
+        "{{ lipsum.__globals__.os.getcwd() }}",
+        "{% include 'config.json' %}",
+        "{{ messages.pop() }}",
+        "{{ 'a' * 10 ** 10 }}",
+        "{% for a in range(9999) %}{% for b in range(9999) %}{{ range(1) and '' }}{% endfor %}{% endfor %}",
+    ],
+)
+def test_a_template_stays_in_the_sandbox(tmp_path, harmful):
+    setup = setup_of(tmp_path, folder(tmp_path, **template(CHATML + harmful)))
+    assert setup.templated([{"role": "user", "content": "Hi"}]) is None
+
+
+def test_a_prompt_is_templated_without_the_bos_that_the_server_adds(tmp_path):
+    setup = setup_of(tmp_path, folder(tmp_path, **template("{{ bos_token }}" + CHATML, add_bos_token=True)))
+    prompt = setup.templated([{"role": "user", "content": "{{ 1 }}"}])
+    assert prompt == "<|im_start|>user\n{{ 1 }}<|im_end|>\n<|im_start|>assistant\n"
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, set()),
+        ({"chat_template": CHATML.replace("im_end", "done")}, {"stop-set"}),
+        ({"chat_template": CHATML.replace("im_end", "done"), "eot_token_id": 7}, set()),
+        ({"chat_template": None}, {"chat-template"}),
+        ({"pre": None}, {"tokenizer"}),
+        ({"family": "gemma3", "add_bos_token": False}, {"bos"}),
+    ],
+)
+def test_gguf_checks(tmp_path, changes, expected):
+    assert ids(tmp_path, gguf_file(tmp_path / "chat.gguf", **changes)) == expected
+
+
+def test_an_override_of_the_tokenizer_counts(tmp_path):
+    model = gguf_file(tmp_path / "chat.gguf", chat_template=CHATML.replace("im_end", "done"))
+    (cause,) = causes(tmp_path, model)
+    assert not causes(tmp_path, model, f"llama-server {cause.fix}")
+
+
+def test_a_gguf_is_held_against_its_source_config(tmp_path):
+    gguf_file(tmp_path / "chat.gguf")
+    (tmp_path / "config.json").write_text('{"rope_parameters": {"rope_theta": 1e6}}')
+    assert ids(tmp_path, tmp_path) == {"context-length"}
+
+
+def test_a_gguf_cut_anywhere_is_corrupt_and_no_bad_byte_breaks_the_reader(tmp_path):
+    whole, random = (path := gguf_file(tmp_path / "chat.gguf")).read_bytes(), Random(1)
+    for cut in [len(whole) - 1, *random.sample(range(len(whole)), 30)]:
+        path.write_bytes(whole[:cut])
+        assert "corrupt-files" in ids(tmp_path, path)
+        path.write_bytes(whole[:cut] + b"\xff" + whole[cut + 1 :])
+        files.check(files.read_setup(path))
+
+
+@pytest.mark.parametrize(
+    ("shown", "expected"),
+    [
+        ({}, set()),
+        ({"template": "{{ .Prompt }}"}, {"chat-template"}),
+        ({"template": "{{ .Prompt }}", "modelfile": "FROM x\nRENDERER qwen3\n"}, set()),
+        ({"template": "<start_of_turn>{{ .Prompt }}<end_of_turn>"}, {"chat-template"}),
+        ({"template": "{{ .Prompt }}<|assistant|>{{ .Response }}<|user|>"}, {"stop-set"}),
+        ({"parameters": 'num_ctx     512\nrepeat_penalty   2\nstop  "x"'}, {"context-length", "sampling"}),
+    ],
+)
+async def test_what_ollama_shows(stack, http, shown, expected):
+    upstream = Scripted(engine="ollama")
+    healthy = {"template": "<|im_start|>{{ .Prompt }}<|im_end|>", "model_info": {"tokenizer.ggml.tokens": TOKENS}}
+    upstream.pages["/api/show"] = healthy | shown
+    setup = files.read_setup()
+    await files.ask_server(setup, await connect(http, await stack.enter_async_context(listening(upstream.app))))
+    assert {cause.id for cause in files.check(setup).causes} == expected
+
+
+def test_a_folder_with_no_model_is_refused(tmp_path):
+    with pytest.raises(TrialError, match="Name the folder that holds the model"):
+        files.read_setup(tmp_path)
+
+
+def sums(model):
+    return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in model.iterdir()}
+
+
+@pytest.mark.parametrize("form", ["{1}  ./{0}", "{1} *there\\{0}", "SHA256 ({0}) = {1}", '"{0}";"{1}"', "{1} - {0}"])
+def test_verify_finds_one_changed_byte(tmp_path, form):
+    model, listed = folder(tmp_path), tmp_path / "SHA256SUMS"
+    listed.write_text("\ufeffChecksums\r\n\r\n" + "".join(form.format(*pair) + "\r\n" for pair in sums(model).items()))
+    findings = files.verify(model, str(listed))
+    assert not findings.causes and "6 files" in findings.ruled_out[0].reason
+    (model / SHARD).write_bytes((model / SHARD).read_bytes()[:-1] + b"\1")
+    (cause,) = files.verify(model, str(listed)).causes
+    assert cause.evidence.endswith(f", {SHARD} differs.")
+    (model / SHARD).unlink()
+    assert f"{SHARD} is missing" in files.verify(model, str(listed)).causes[0].evidence
+
+
+def test_verify_clears_nothing_that_it_did_not_hash(tmp_path):
+    model, listed = folder(tmp_path), tmp_path / "sums.txt"
+    listed.write_text(f"{sums(model)[SHARD]}  {SHARD}")
+    findings = files.verify(model, str(listed))
+    assert findings.not_tested and not findings.ruled_out
+    listed.write_text(f"{'0' * 64}  other.bin")
+    with pytest.raises(TrialError, match="names none of the files"):
+        files.verify(model, str(listed))
+
+
+def test_ctrl_c_ends_the_hashing_and_clears_nothing(tmp_path, monkeypatch):
+    def interrupting(*_):
+        signal.raise_signal(signal.SIGINT)
+        return ThreadPoolExecutor(1)
+
+    monkeypatch.setattr(sys.modules["rerail.tools.doctor.files.verify"], "ThreadPoolExecutor", interrupting)
+    model, listed = folder(tmp_path), tmp_path / "sums.txt"
+    listed.write_text("".join(f"{sum}  {name}\n" for name, sum in sums(model).items()))
+    findings = files.verify(model, str(listed))
+    assert "interrupted" in findings.not_tested[0].reason and not findings.ruled_out
+
+
+async def test_verify_against_a_revision_on_the_hub(tmp_path, stack, monkeypatch):
+    model, hub = folder(tmp_path), web.Application()
+    config = (model / "config.json").read_bytes()
+    tree = [
+        {"path": "config.json", "oid": hashlib.sha1(b"blob %d\0%s" % (len(config), config)).hexdigest()},
+        {"path": SHARD, "oid": "", "lfs": {"oid": "0" * 64, "size": 1, "pointerSize": 1}},
+    ]
+
+    async def listing(request):
+        return web.json_response([{"type": "file", "size": 1} | entry for entry in tree])
+
+    hub.router.add_get("/api/models/me/tiny/tree/v2", listing)
+    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", await stack.enter_async_context(listening(hub)))
+    for name in ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_DISABLE_TELEMETRY"):
+        monkeypatch.setattr(f"huggingface_hub.constants.{name}", True)
+    (cause,) = (await asyncio.to_thread(files.verify, model, "me/tiny@v2")).causes
+    assert cause.evidence == f"Against me/tiny@v2, {SHARD} differs."
+    with pytest.raises(TrialError, match="the hub did not list it"):
+        await asyncio.to_thread(files.verify, model, "me/other")
