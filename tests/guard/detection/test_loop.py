@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from rerail import Detector, detect
-from rerail.guard.detection import Watch, asks_for_repetition
+from rerail.guard.detection import Prompt, Watch
 from tests.guard.detection.support import ANSWER, PROSE, WORDS, judge, released
 
 SENTENCE = "So the pump keeps the house warm all winter. "
@@ -140,7 +140,7 @@ def test_a_poem_stuck_on_one_line_is_a_loop():
 )
 def test_repetition_on_request_is_neither_cut_nor_held(prompt):
     detector = Detector(prompt=prompt)
-    assert asks_for_repetition(prompt)
+    assert Prompt(lambda: (prompt, prompt)).wants_repetition
     assert detector.feed(SENTENCE * 50) is None
     assert detector.suspect_from is None
     assert detector.finish() is None
@@ -150,7 +150,7 @@ def test_repetition_on_request_is_neither_cut_nor_held(prompt):
     "prompt", ["", "Do not repeat yourself.", "What is 12 times 12?", "I tried 3 times.", "Print a board of 12 x 12."]
 )
 def test_other_prompts_do_not_ask_for_repetition(prompt):
-    assert not asks_for_repetition(prompt)
+    assert not Prompt(lambda: (prompt, prompt)).wants_repetition
 
 
 def test_a_request_for_fifty_does_not_excuse_five_hundred():
@@ -196,10 +196,10 @@ def test_suspicion_clears_when_the_text_moves_on():
     assert detector.suspect_from is None
 
 
-def test_hurry_shortens_a_suspicion_and_does_nothing_without_one():
+def test_a_lower_threshold_shortens_a_suspicion_and_does_nothing_without_one():
     text = LOOPS["code"]
     early, late = Watch(), Watch()
-    early.hurry()
+    early.lower_threshold()
     late.feed(text[:300])
-    late.hurry()
+    late.lower_threshold()
     assert late.feed(text[300:]).at < early.feed(text).at == detect(text).at

@@ -2,6 +2,6 @@
 
 from rerail.guard.detection.detector import SENSITIVITIES, Detector, Watch, detect
 from rerail.guard.detection.finding import KINDS, Finding
-from rerail.guard.detection.prompt import asks_for_repetition
+from rerail.guard.detection.prompt import Prompt
 
-__all__ = ["KINDS", "SENSITIVITIES", "Detector", "Finding", "Watch", "asks_for_repetition", "detect"]
+__all__ = ["KINDS", "SENSITIVITIES", "Detector", "Finding", "Prompt", "Watch", "detect"]

@@ -45,7 +45,7 @@ class Detector:
         self,
         *,
         channel: str = "content",
-        prompt: str = "",
+        prompt: str | Prompt = "",
         model: str = "",
         markers: Iterable[str] = (),
         kinds: Iterable[str] = KINDS,
@@ -60,7 +60,7 @@ class Detector:
         if not all(isinstance(marker, str) and marker.strip() for marker in added):
             raise ValueError(f"markers must be strings that are not blank, not {added!r}")
 
-        context = Prompt(prompt)
+        context = prompt if isinstance(prompt, Prompt) else Prompt(lambda: (prompt, prompt))
         lexicon = lexicon_for(model, added)
         patience = _SENSITIVITY_PATIENCE[sensitivity] * _CHANNEL_PATIENCE[channel]
         self._loop = Loop(context, patience)
@@ -170,9 +170,9 @@ class Watch(Detector):
         """The index of the first unquoted tool-call markup."""
         return self._markup.call_at
 
-    def hurry(self) -> None:
+    def lower_threshold(self) -> None:
         """Take outside evidence for a loop that is already suspect, so that less of it is needed."""
-        self._loop.hurry()
+        self._loop.lower_threshold()
 
     def _noise_sink(self) -> MutableSequence[tuple[int, int]]:
         self.noise = []
@@ -183,7 +183,7 @@ def detect(
     text: str,
     *,
     channel: str = "content",
-    prompt: str = "",
+    prompt: str | Prompt = "",
     truncated: bool = False,
     model: str = "",
     markers: Iterable[str] = (),

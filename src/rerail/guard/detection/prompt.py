@@ -1,6 +1,7 @@
 """What a prompt makes normal. Nothing here runs until a suspicion needs it."""
 
 import re
+from collections.abc import Callable
 from functools import cached_property
 
 from rerail.guard.detection.escapes import unescape
@@ -50,17 +51,25 @@ _NONSENSE = re.compile(
 )
 
 
-def asks_for_repetition(prompt: str) -> bool:
-    """Whether the prompt ends in a request to say something many times over."""
-    return Prompt(prompt).repetitions > 0
-
-
 class Prompt:
-    """The system, user and tool-result text that a reply answers."""
+    """The text that a reply answers. Several detectors may share one.
 
-    def __init__(self, text: str) -> None:
-        self._text = text
+    Args:
+        read: Returns all system, user and tool-result text, and the user's own last message. It is called
+            at most once, and only when a suspicion needs the prompt.
+    """
+
+    def __init__(self, read: Callable[[], tuple[str, str]]) -> None:
+        self._read = read
         self._searched: dict[str, bool] = {}
+
+    @cached_property
+    def _texts(self) -> tuple[str, str]:
+        return self._read()
+
+    @property
+    def _text(self) -> str:
+        return self._texts[0]
 
     def __contains__(self, piece: str) -> bool:
         if piece not in self._searched:
@@ -79,8 +88,8 @@ class Prompt:
 
     @cached_property
     def request(self) -> str:
-        """The end of the prompt, in lower case."""
-        return self._text[-_REQUEST_LENGTH:].lower().rstrip()
+        """The end of the user's last message, in lower case."""
+        return self._texts[1][-_REQUEST_LENGTH:].lower().rstrip()
 
     @cached_property
     def repetitions(self) -> int:
@@ -89,6 +98,11 @@ class Prompt:
             return 0
         nearby = self.request[max(0, match.start() - 8) : match.end() + 8].replace(",", "")
         return max([int(number) for number in re.findall(r"[1-9]\d{1,6}", nearby)], default=1000)
+
+    @property
+    def wants_repetition(self) -> bool:
+        """Whether the user asks for something to be said many times over."""
+        return self.repetitions > 0
 
     @cached_property
     def wants_dialogue(self) -> bool:

@@ -113,7 +113,7 @@ class Attempt:
     def hurry(self) -> None:
         for choice in self.choices.values():
             if choice.tracks:
-                choice.last_track.watch.hurry()
+                choice.last_track.watch.lower_threshold()
 
     def exhaust(self) -> None:
         """Ends a retry that has used up the tokens for retries."""

@@ -2,7 +2,7 @@
 
 from itertools import takewhile
 
-from rerail.guard.detection import Finding, Watch, asks_for_repetition, detect
+from rerail.guard.detection import Finding, Prompt, Watch, detect
 from rerail.guard.healing.failure import Failure
 from rerail.guard.healing.holdback import Delivery
 from rerail.guard.healing.policy import Policy
@@ -124,10 +124,11 @@ class Choice:
     def explain_breakoff(self, error: str | None, last_tokens: list[str]) -> None:
         """Engines fail on bad text themselves: llama.cpp with an error, Ollama by ending without an ending."""
         track = self.last_track
+        prompt = Prompt(lambda: (self._ask.prompt, self._ask.prompt))
         flood = list(takewhile(lambda token: token.strip() == last_tokens[-1].strip(), reversed(last_tokens)))
         if error and "\ufffd" in error and "garble" in self._policy.kinds:
             onset = min(track.trusted, track.length)
             self.fail(track, "garble", "the engine failed on bytes that are not UTF-8", int(onset))
-        elif not error and len(flood) >= _FLOOD_TOKENS and not asks_for_repetition(self._ask.prompt):
+        elif not error and len(flood) >= _FLOOD_TOKENS and not prompt.wants_repetition:
             onset = min(track.trusted, track.length - len("".join(flood[:-1])))
             self.fail(track, "loop", "the engine gave up on a flood of one token", max(0, int(onset)))

@@ -62,7 +62,7 @@ class Loop:
         self.suspect_from = onset
         return self._confirm(lambda shares: _WHEN_HURRIED if self._hurried and shares != DATA else 1)
 
-    def hurry(self) -> None:
+    def lower_threshold(self) -> None:
         self._hurried = self.suspect_from is not None
 
     def finish(self, *, truncated: bool) -> Finding | None:
