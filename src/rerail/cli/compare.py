@@ -100,7 +100,7 @@ def compare(
     from rerail.tools.compare.figures import figures_of
     from rerail.tools.compare.report import report_of
     from rerail.tools.compare.run import Comparison
-    from rerail.tools.trials.errors import TrialError
+    from rerail.tools.errors import ToolError
     from rerail.tools.trials.prompts import Prompts
 
     if prompts and suites:
@@ -126,7 +126,7 @@ def compare(
             fresh=fresh,
             tell=lambda sentence: typer.echo(printable(sentence), err=True),
         ).run()
-    except TrialError as error:
+    except ToolError as error:
         give_up(str(error))
     except KeyboardInterrupt:
         give_up("Interrupted. The same command goes on from here.")

@@ -58,7 +58,7 @@ def doctor(
 
     from rerail.tools.doctor.consult import Visit, consult
     from rerail.tools.doctor.report import report_of
-    from rerail.tools.trials.errors import TrialError
+    from rerail.tools.errors import ToolError
 
     if budget is not None and math.isnan(budget):
         give_up("--budget takes a number of seconds.")
@@ -89,7 +89,7 @@ def doctor(
     )
     try:
         result = asyncio.run(consult(visit))
-    except TrialError as error:
+    except ToolError as error:
         give_up(str(error))
     emit(report_of(result), format, output)
     if url and result.verdict == "problem":

@@ -23,22 +23,23 @@ def scan(
     output: OutputOption = None,
 ) -> None:
     """Find failed replies in logs and transcripts."""
-    from rerail.tools.scan import files, run
-    from rerail.tools.scan.errors import ScanError
-    from rerail.tools.scan.formats.flat import Fields
-    from rerail.tools.scan.progress import progress_through
-    from rerail.tools.scan.reading import Logs
+    from rerail.tools.errors import ToolError
+    from rerail.tools.logs import files
+    from rerail.tools.logs.formats.flat import Fields
+    from rerail.tools.logs.reading import Logs
+    from rerail.tools.progress import progress_in_bytes
+    from rerail.tools.scan import run
     from rerail.tools.scan.report import found_something, report_of
 
     if not paths and sys.stdin.isatty():
         give_up("Name the files or folders to scan, or pipe a log in.")
     try:
         logs = files.find(paths or [files.STDIN], written=[output])
-        with progress_through(logs) as advance:
+        with progress_in_bytes(sum(file.size for file in logs)) as advance:
             tally = run.scan(
                 Logs(logs, Fields(fields or ()), advance), sensitivity=sensitivity or "normal", workers=workers, ray=ray
             )
         emit(report_of(tally), format, output)
-    except ScanError as error:
+    except ToolError as error:
         give_up(str(error))
     raise typer.Exit(1 if found_something(tally) else 0)

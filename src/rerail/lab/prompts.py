@@ -3,7 +3,7 @@
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import text_of
 from rerail.lab.model import Model
-from rerail.tools.scan.values import embedded
+from rerail.tools.logs.values import embedded
 
 
 def tokens_of(model: Model, request: Json, template: str | None = None) -> list[int]:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from rerail.tools.trials.prompts import Prompts
 
 ASKED = [("Sum,2+2", ("4",)), ("Capital,Peru", ("Lima",))]
@@ -90,7 +90,7 @@ def test_a_folders_other_files_are_not_prompts(tmp_path):
     ],
 )
 def test_a_file_without_prompts_says_why(read, name, content, complaint):
-    with pytest.raises(TrialError, match=complaint):
+    with pytest.raises(ToolError, match=complaint):
         read(name, content)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from rerail.guard.wire import CODECS
 from rerail.tools.doctor.request_file import read_request
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from tests.texts import GOOD
 from tests.tools.scan.logs import (
     LOOPING,
@@ -127,5 +127,5 @@ def test_a_codex_rollout_goes_back_to_responses(read):
     ],
 )
 def test_a_file_with_no_request_is_refused_with_the_reason(read, content, complaint):
-    with pytest.raises(TrialError, match=complaint):
+    with pytest.raises(ToolError, match=complaint):
         read(content)

@@ -10,7 +10,7 @@ from rerail.tools.doctor.files.launch_file import parse_launch
 from rerail.tools.doctor.findings import Case, Findings
 from rerail.tools.doctor.restarts.search import search
 from rerail.tools.doctor.restarts.suspects import Suspect, named, suspects_in
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import connect
 from testbed.dialects import Reply
 from testbed.scripted import Scripted
@@ -113,7 +113,7 @@ async def test_the_launcher_ends_its_own_server_and_no_other(http, tmp_path):
     with restarts.Launcher(client) as ours:
         assert "status 127" in await ours.start(parse_launch("./llama-server"))
         assert await ours.start(serving) == ""
-        with restarts.Launcher(client) as second, pytest.raises(TrialError, match="already runs"):
+        with restarts.Launcher(client) as second, pytest.raises(ToolError, match="already runs"):
             await second.start(serving)
         assert (await client.ask("/", seconds=60)).status == 200
     assert (await client.ask("/")).status == 0

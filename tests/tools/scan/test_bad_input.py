@@ -8,10 +8,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rerail.tools.coverage.run import compare
-from rerail.tools.scan import layouts
-from rerail.tools.scan.files import File
-from rerail.tools.scan.formats.flat import Fields
-from rerail.tools.scan.reading import Logs
+from rerail.tools.logs import layouts
+from rerail.tools.logs.files import File
+from rerail.tools.logs.formats.flat import Fields
+from rerail.tools.logs.reading import Logs
 from rerail.tools.scan.report import report_of
 from rerail.tools.scan.run import scan
 from tests.texts import CHINESE, CYCLE, GOOD

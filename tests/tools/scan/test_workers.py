@@ -7,11 +7,11 @@ from functools import partial
 
 import pytest
 
+from rerail.tools.logs.files import File
+from rerail.tools.logs.formats.flat import Fields
+from rerail.tools.logs.history import MAX_MESSAGES, History
+from rerail.tools.logs.reading import Logs
 from rerail.tools.scan import run
-from rerail.tools.scan.files import File
-from rerail.tools.scan.formats.flat import Fields
-from rerail.tools.scan.history import MAX_MESSAGES, History
-from rerail.tools.scan.reading import Logs
 from rerail.tools.scan.workers import _in_order
 from testbed.servers import free_port
 from tests.texts import GOOD

@@ -1,6 +1,6 @@
 import pytest
 
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from rerail.tools.trials.journal import Journal
 
 
@@ -22,10 +22,10 @@ def test_another_run_version_or_file_is_left_alone(tmp_path):
     path, notes = tmp_path / "run.jsonl", tmp_path / "notes"
     resumed(path).add(1)
     notes.write_text("Mine.")
-    with pytest.raises(TrialError, match="other seeds"):
+    with pytest.raises(ToolError, match="other seeds"):
         resumed(path, {"seeds": [3]})
-    with pytest.raises(TrialError, match="another version"):
+    with pytest.raises(ToolError, match="another version"):
         resumed(path, version=2)
-    with pytest.raises(TrialError, match="not a saved run"):
+    with pytest.raises(ToolError, match="not a saved run"):
         resumed(notes)
     assert (resumed(path).rows, notes.read_text()) == ([1], "Mine.")

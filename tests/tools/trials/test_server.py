@@ -1,7 +1,7 @@
 import pytest
 
 from rerail.proxy.server import listening
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import CANCELLED, connect
 from testbed.dialects import Reply
 from testbed.scripted import Scripted
@@ -51,5 +51,5 @@ async def test_a_request_can_be_cancelled(serving):
 
 
 async def test_a_server_that_is_down_is_named(http, unused_tcp_port):
-    with pytest.raises(TrialError, match="Nothing answers"):
+    with pytest.raises(ToolError, match="Nothing answers"):
         await connect(http, f"http://127.0.0.1:{unused_tcp_port}")

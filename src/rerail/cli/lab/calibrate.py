@@ -23,13 +23,13 @@ def calibrate(
     with lab_errors():
         from rerail.lab import calibrate as calibration
         from rerail.lab.model import load
-        from rerail.tools.scan.accounts import omissions
-        from rerail.tools.scan.errors import ScanError
-        from rerail.tools.trials.progress import progress
+        from rerail.tools.errors import ToolError
+        from rerail.tools.logs.accounts import omissions
+        from rerail.tools.progress import progress
 
         try:
             requests, sources = calibration.requests_of(file)
-        except ScanError as error:
+        except ToolError as error:
             give_up(str(error))
         loaded = load(model)
         prompts = calibration.prompts_of(loaded, requests, tokens)

@@ -47,7 +47,7 @@ def sweep(
         from rerail.lab.sweep.grid import cells_of
         from rerail.lab.sweep.plan import Plan
         from rerail.lab.sweep.report import report_of
-        from rerail.tools.trials.errors import TrialError
+        from rerail.tools.errors import ToolError
         from rerail.tools.trials.prompts import Prompts
 
         try:
@@ -55,7 +55,7 @@ def sweep(
             requests = [prompt.body for prompt in islice(source, samples)]
             plan = Plan(load(model), requests, contexts, samples, max_tokens, temperature)
             results = run.sweep(plan, cells, journal)
-        except TrialError as error:
+        except ToolError as error:
             give_up(str(error))
         except KeyboardInterrupt:
             give_up("Interrupted. The same command goes on from here.")

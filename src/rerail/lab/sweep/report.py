@@ -10,8 +10,8 @@ from rerail.lab.sweep.figures import Estimate, Figures
 from rerail.lab.sweep.plan import Plan
 from rerail.lab.sweep.run import Result
 from rerail.report import Block, Heading, IntervalChart, RateChart, Report, Sentence, Table, counted, percent
-from rerail.tools.scan import accounts
-from rerail.tools.scan.source import Source
+from rerail.tools.logs import accounts
+from rerail.tools.logs.source import Source
 
 
 def report_of(plan: Plan, results: Sequence[Result], sources: Sequence[Source]) -> Report:

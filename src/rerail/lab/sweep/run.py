@@ -14,8 +14,8 @@ from rerail.lab.kv.quantizer import KvQuantizer
 from rerail.lab.sweep.grid import Cell
 from rerail.lab.sweep.measure import Batch, Sample
 from rerail.lab.sweep.plan import Plan
+from rerail.tools.progress import progress
 from rerail.tools.trials.journal import Journal
-from rerail.tools.trials.progress import progress
 
 _VERSION = 1
 _BATCH = 16

@@ -13,7 +13,7 @@ from rerail.guard.engines.client import base_url
 from rerail.guard.healing import Mode
 from rerail.guard.wire.events import Json
 from rerail.report import Rate
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 
 _COUNT = re.compile(r"(\d{1,3}(?:,\d{3})+|\d+) ?/ ?(\d{1,3}(?:,\d{3})+|\d+)")
 _SETTING = re.compile(r"[A-Za-z_]\w*=")
@@ -62,14 +62,14 @@ def parse_arms(texts: Sequence[str], model: str | None, key: str | None) -> list
         elif os.path.isfile(text):  # noqa: PTH113 (a Path raises at a long name)
             arms.append(Path(text))
         elif not _SETTING.match(text):
-            raise TrialError(
+            raise ToolError(
                 f"{text} is no arm. Give a URL such as http://127.0.0.1:8080, a change such as presence_penalty=0.3, "
                 "a file from --save, or a count such as 73/21504."
             )
         elif first:
             arms.append(_changed(first, _BETWEEN_SETTINGS.split(text)))
         else:
-            raise TrialError("A change needs a server: put a URL before it, or write the arm as URL,NAME=VALUE.")
+            raise ToolError("A change needs a server: put a URL before it, or write the arm as URL,NAME=VALUE.")
     return arms
 
 
@@ -79,9 +79,9 @@ def request_fields(settings: Iterable[str]) -> Json:
     for setting in settings:
         name, _, value = setting.partition("=")
         if not _SETTING.match(setting) or not value:
-            raise TrialError(f"{setting} is not NAME=VALUE, as temperature=0.6 is.")
+            raise ToolError(f"{setting} is not NAME=VALUE, as temperature=0.6 is.")
         if name in _NOT_A_FIELD:
-            raise TrialError(f"{name} cannot be set in the request: {_NOT_A_FIELD[name]}")
+            raise ToolError(f"{name} cannot be set in the request: {_NOT_A_FIELD[name]}")
         fields[name] = _value(value)
     return fields
 
@@ -92,9 +92,9 @@ def _changed(base: Live, settings: list[str], server: str = "") -> Live:
     name = name or " ".join([server.rstrip("/"), *given.values()]).strip() or base.arm.name
     model, mode = (given.pop(own, "").partition("=")[2] for own in ("model", "mode"))
     if mode and mode not in get_args(Mode):
-        raise TrialError(f"mode={mode} is none of {', '.join(get_args(Mode))}.")
+        raise ToolError(f"mode={mode} is none of {', '.join(get_args(Mode))}.")
     if variable and not os.environ.get(variable):  # not quoted, since it may be the key itself
-        raise TrialError("key_env must name a variable that holds a key, and that one is not set.")
+        raise ToolError("key_env must name a variable that holds a key, and that one is not set.")
     arm = structs.replace(
         base.arm,
         name=name,
@@ -107,7 +107,7 @@ def _changed(base: Live, settings: list[str], server: str = "") -> Live:
 
 def _published(text: str, limited: int, replies: int) -> Published:
     if not replies or limited > replies:
-        raise TrialError(f"{text} is no count. Write length-limited replies over all replies, as in 73/21504.")
+        raise ToolError(f"{text} is no count. Write length-limited replies over all replies, as in 73/21504.")
     return Published(text, Rate(limited, replies))
 
 
@@ -115,7 +115,7 @@ def _origin(url: str) -> str:
     try:
         return str(base_url(url).origin())
     except ValueError as error:
-        raise TrialError(f"Cannot use that URL: {error}.") from None
+        raise ToolError(f"Cannot use that URL: {error}.") from None
 
 
 def _value(text: str) -> Any:

@@ -10,7 +10,7 @@ from rerail.tools.compare.figures import FAILED, LIMITED, Figures, Rates
 from rerail.tools.compare.gate import Ruling, verdict_of
 from rerail.tools.compare.run import Run
 from rerail.tools.compare.saved import Measured
-from rerail.tools.scan import accounts
+from rerail.tools.logs import accounts
 
 _EXAMPLES = 20  # of each arm
 

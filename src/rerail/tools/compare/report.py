@@ -11,7 +11,7 @@ from rerail.tools.compare.gate import Ruling, points
 from rerail.tools.compare.notes import notes_on
 from rerail.tools.compare.run import Run
 from rerail.tools.compare.saved import Measured
-from rerail.tools.scan import accounts
+from rerail.tools.logs import accounts
 
 _TITLES = {FAILED: "Failed", RIGHT: "Right", LIMITED: "Length-limited", STRAYS: "With a stray"}
 _SHOWN_EXAMPLES = 3  # of each arm

@@ -8,7 +8,7 @@ from rerail.guard.wire import CODECS
 from rerail.guard.wire.request import CHAT
 from rerail.tools.compare.answers import is_right
 from rerail.tools.compare.workload import digest
-from rerail.tools.scan.fragments import first_fragment
+from rerail.tools.logs.fragments import first_fragment
 from rerail.tools.trials.prompts import Prompt
 from rerail.tools.trials.trial import Trial
 

@@ -15,9 +15,9 @@ from rerail.tools.compare.result import Result
 from rerail.tools.compare.saved import Header, Measured
 from rerail.tools.compare.sending import GUARDING, reach, send
 from rerail.tools.compare.workload import Settings, Workload, built_in, of_prompts
-from rerail.tools.scan.source import Source
-from rerail.tools.trials.errors import TrialError
-from rerail.tools.trials.progress import progress
+from rerail.tools.errors import ToolError
+from rerail.tools.logs.source import Source
+from rerail.tools.progress import progress
 from rerail.tools.trials.prompts import Prompts
 
 
@@ -44,19 +44,19 @@ class Comparison:
         old, live = [arm for arm in arms if isinstance(arm, Measured)], [arm for arm in arms if isinstance(arm, Live)]
         published = any(isinstance(arm, Published) for arm in arms)
         if not live and (self.save or self.prompts or not old):
-            raise TrialError("No arm is a server, so there is nothing to send or to save. Add a URL.")
+            raise ToolError("No arm is a server, so there is nothing to send or to save. Add a URL.")
         if self.save and self.save.resolve() in {arm.file.resolve() for arm in old if arm.file}:
-            raise TrialError(f"{self.save} is an arm, and cannot take this run too. Save to another file.")
+            raise ToolError(f"{self.save} is an arm, and cannot take this run too. Save to another file.")
 
         settings = (old[0].settings if old else Settings(cut=not published)).changed(self.options)
         workload = of_prompts(settings, self.prompts) if self.prompts else built_in(settings) if live else None
         settings = workload.settings if workload else settings
         for arm in old:
             if differences := settings.differences(arm.settings):
-                raise TrialError(f"{arm.file} cannot be paired with the rest: they differ in {', '.join(differences)}.")
+                raise ToolError(f"{arm.file} cannot be paired with the rest: they differ in {', '.join(differences)}.")
         modes = {arm.arm.mode for arm in old} | {arm.arm.mode for arm in live}
         if published and (settings.cut or modes.intersection(GUARDING)):
-            raise TrialError("A published count is of uncut replies. Compare it with runs under --no-cut and no guard.")
+            raise ToolError("A published count is of uncut replies. Compare it with runs under --no-cut and no guard.")
 
         sources = self.prompts.sources if self.prompts else []
         if any(source.skipped or source.problem for source in sources):

@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 from rerail.tools.compare.arms import Arm
 from rerail.tools.compare.result import Result
 from rerail.tools.compare.workload import Settings, digest
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from rerail.tools.trials.journal import Journal
 
 _KIND, _VERSION = "comparison", 1
@@ -71,7 +71,7 @@ def load(path: Path) -> list[Measured]:
     try:
         header = msgspec.convert(journal.header, Header)
     except msgspec.ValidationError as error:
-        raise TrialError(f"{path} is not a file from --save, or is damaged ({error}).") from None
+        raise ToolError(f"{path} is not a file from --save, or is damaged ({error}).") from None
     if len(header.arms) == 1 and header.arms[0].name in header.arms[0].url:  # another build may be at that address now
         header.arms = [msgspec.structs.replace(header.arms[0], name=path.name)]
     return measured(header, journal.rows, path)

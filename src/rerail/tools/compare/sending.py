@@ -20,7 +20,7 @@ from rerail.proxy.settings import load
 from rerail.tools.compare.arms import Arm, Live
 from rerail.tools.compare.result import Result, result_of
 from rerail.tools.compare.workload import Workload, digest
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import Server, connect
 from rerail.tools.trials.trial import Trial
 
@@ -61,10 +61,10 @@ async def reach(
 async def _connected(session: aiohttp.ClientSession, arm: Arm, key: str | None) -> Server:
     try:
         return await connect(session, arm.url, _ANY_MODEL, key and key.strip(), arm.mode)
-    except TrialError as error:
+    except ToolError as error:
         if "RERAIL_API_KEY" not in str(error):
             raise
-        raise TrialError(
+        raise ToolError(
             f"{error} That goes only to the first server: give another its key as URL,key_env=NAME."
         ) from None
 

@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import given
 from rerail.tools.compare import suites
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from rerail.tools.trials.prompts import Prompt, Prompts
 
 FEW_PROMPTS = 10  # fewer cannot stand for others, so the figures speak of them alone
@@ -38,7 +38,7 @@ class Settings(Struct, frozen=True):
         options = options | {"request": self.request | options.get("request", {})}
         if names := options.get("suites"):
             if unknown := set(names) - {*suites.SUITES, "all"}:
-                raise TrialError(f"There is no suite {min(unknown)}. Choose from {', '.join(suites.SUITES)} and all.")
+                raise ToolError(f"There is no suite {min(unknown)}. Choose from {', '.join(suites.SUITES)} and all.")
             options["suites"] = tuple(suite for suite in suites.SUITES if suite in names or "all" in names)
             if "agent" in options["suites"] and not self.prompts:
                 options.setdefault("concurrency", _LOAD)
@@ -67,7 +67,7 @@ class Workload(NamedTuple):
 
 def built_in(settings: Settings) -> Workload:
     if not settings.suites:
-        raise TrialError("The saved run was made with prompts of your own. Give the same --prompts again.")
+        raise ToolError("The saved run was made with prompts of your own. Give the same --prompts again.")
 
     def at(index: int) -> tuple[Prompt, str]:
         return suites.drawn(settings.suites, index, settings.seed, settings.context)

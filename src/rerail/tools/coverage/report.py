@@ -7,7 +7,7 @@ from rerail.guard.wire.events import Json
 from rerail.report import BUCKETS, Block, Heading, Report, Sentence, ShareChart, Table, counted, percent
 from rerail.tools.coverage.profile import Gap, Profile, buckets_that_matter
 from rerail.tools.coverage.run import Coverage
-from rerail.tools.scan import accounts
+from rerail.tools.logs import accounts
 
 CAVEAT = (
     "Poor coverage is a lead, not a cause. In one public case, recalibrating on agent prompts left the garble as "

@@ -7,13 +7,13 @@ import msgspec
 
 from rerail.tools.coverage.measure import Meter
 from rerail.tools.coverage.profile import Gap, Profile, gaps
-from rerail.tools.coverage.requests import requests_in
 from rerail.tools.coverage.sample import Pool, Selection
 from rerail.tools.coverage.tokens import CountTokens
-from rerail.tools.scan.accounts import nothing_read
-from rerail.tools.scan.errors import ScanError
-from rerail.tools.scan.reading import Logs
-from rerail.tools.scan.source import Source
+from rerail.tools.errors import ToolError
+from rerail.tools.logs.accounts import nothing_read
+from rerail.tools.logs.reading import Logs
+from rerail.tools.logs.requests import requests_in
+from rerail.tools.logs.source import Source
 
 _NO_PROMPT = "It has no prompts. If they are in a field of their own, name it with --field prompt=NAME."
 
@@ -47,10 +47,10 @@ def compare(traffic: Logs, calibration: Logs | None, count: CountTokens, budget:
         coverage.shortest = {bucket: candidate.measure.tokens for bucket, candidate in pool.shortest.items()}
         coverage.built = Selection(pool, real, meter)
         if not coverage.shortest:
-            raise ScanError("The traffic has lengths but not the text of its prompts, so no set can be drawn from it.")
+            raise ToolError("The traffic has lengths but not the text of its prompts, so no set can be drawn from it.")
         if not coverage.built.requests:
             least = min(coverage.shortest.values())
-            raise ScanError(f"No request fits in {budget:,} tokens: the shortest has {least:,}. Raise --tokens.")
+            raise ToolError(f"No request fits in {budget:,} tokens: the shortest has {least:,}. Raise --tokens.")
     return coverage
 
 
@@ -71,4 +71,4 @@ def write(selection: Selection, path: Path) -> None:
     try:
         path.write_bytes(msgspec.json.Encoder().encode_lines(selection.requests))
     except OSError as error:
-        raise ScanError(f"Cannot write {path} ({error.strerror}). Choose another place with --build.") from None
+        raise ToolError(f"Cannot write {path} ({error.strerror}). Choose another place with --build.") from None

@@ -8,7 +8,7 @@ from rerail.guard.wire.events import Json
 from rerail.report import BUCKETS, bucket_of
 from rerail.tools.coverage.measure import Measure, Meter
 from rerail.tools.coverage.profile import Profile, buckets_that_matter
-from rerail.tools.coverage.requests import ready_to_send
+from rerail.tools.logs.requests import ready_to_send
 
 _FEWEST_KEPT = 32  # requests of each length, to choose among
 _COMPARED = 8  # for each further request of the set

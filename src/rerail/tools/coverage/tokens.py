@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from rerail.tools.scan.errors import ScanError
+from rerail.tools.errors import ToolError
 
 CountTokens = Callable[[str], int]
 
@@ -13,7 +13,7 @@ def counter_for(name: str) -> CountTokens:
     try:
         from tokenizers import Tokenizer
     except ImportError:
-        raise ScanError(
+        raise ToolError(
             "--tokenizer needs the tokenizers library. Install rerail with its extra [tokenizer]."
         ) from None
     path = Path(name, "tokenizer.json") if Path(name).is_dir() else Path(name)
@@ -22,7 +22,7 @@ def counter_for(name: str) -> CountTokens:
         tokenizer = Tokenizer.from_file(str(path)) if is_file else Tokenizer.from_pretrained(name)
     except Exception as error:  # it raises nothing narrower
         cause = str(error).strip().partition("\n")[0]
-        raise ScanError(f"Cannot load the tokenizer {name} ({cause}). Give the path of its tokenizer.json.") from None
+        raise ToolError(f"Cannot load the tokenizer {name} ({cause}). Give the path of its tokenizer.json.") from None
     if hasattr(tokenizer, "compile"):  # from version 1 on; transformers may hold it below that
         tokenizer.truncation = tokenizer.padding = None
         tokenizer = tokenizer.compile()

@@ -16,7 +16,7 @@ from rerail.tools.doctor.files import Setup
 from rerail.tools.doctor.findings import Case, Cause, Findings, Note, Strength
 from rerail.tools.doctor.outcome import BROKEN, Outcome, Outcomes, arm, failed
 from rerail.tools.doctor.tasks import Maker, Task
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 
 Way = Callable[[int], Awaitable[Outcomes]]  # one round of an arm, from a seed
 Round = Callable[[int], Awaitable[tuple[Outcomes, Outcomes]]]  # one round of both arms
@@ -99,7 +99,7 @@ class Bench:
         self.on_reply(len(self.sent))
         self._unanswered = 0 if any(outcome.trial.status for outcome in outcomes) else self._unanswered + 1
         if self._unanswered >= _UNANSWERED:
-            raise TrialError(f"{self.dialect.server.client.url} stopped answering")
+            raise ToolError(f"{self.dialect.server.client.url} stopped answering")
         return outcomes
 
     async def ask(self, task: Task, sampling: Json | None = None, **fields: Any) -> list[Outcome]:

@@ -12,12 +12,12 @@ from rerail.guard.engines.client import Client, base_url, bearer, new_session
 from rerail.guard.engines.identify import identify
 from rerail.tools.doctor import files, restarts
 from rerail.tools.doctor.findings import Case, Strength
-from rerail.tools.doctor.progress import progress
 from rerail.tools.doctor.repro import write_repro
 from rerail.tools.doctor.request_file import Given, read_request
 from rerail.tools.doctor.result import Result
 from rerail.tools.doctor.run import Examination
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
+from rerail.tools.progress import progress_in_time
 from rerail.tools.trials.server import Server, connect
 
 _FOR_A_RESTART = 0.2  # of the budget, to learn how often the failure comes back
@@ -58,7 +58,7 @@ async def consult(visit: Visit) -> Result:
         with ExitStack() as stack:
             launcher = stack.enter_context(_launcher(session, visit.url, visit.key)) if visit.restart else None
             if launcher and (error := await launcher.start(setup.launch)):
-                raise TrialError(f"The server did not start. {error}")
+                raise ToolError(f"The server did not start. {error}")
             wanted = given.request.body.get("model") if given else None
             server = await _connect(session, visit.url, visit.model, wanted, visit.key)
             await files.ask_server(setup, server)
@@ -92,7 +92,7 @@ async def _try(
         server, setup, result, visit.budget - seconds * bool(visit.launch), given, control, visit.load, visit.seed
     )
     print(examination.notice, file=sys.stderr)
-    with progress(visit.budget) as show:
+    with progress_in_time(visit.budget) as show:
         await examination.run(show)
     first = next((cause for cause in result.causes if cause.case and cause.strength > Strength.HINT), None)
     if visit.launch and first and (launcher or first.strength < Strength.SHOWN):
@@ -119,4 +119,4 @@ def _client(session: aiohttp.ClientSession, url: str, key: str | None) -> Client
     try:
         return Client(session, base_url(url), bearer(key))
     except ValueError as error:
-        raise TrialError(f"Cannot use that URL: {error}.") from None
+        raise ToolError(f"Cannot use that URL: {error}.") from None

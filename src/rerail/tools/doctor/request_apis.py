@@ -7,7 +7,7 @@ from rerail.guard.wire import CODECS
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.ollama import API_CHAT, API_GENERATE
 from rerail.guard.wire.request import CHAT, COMPLETIONS, Request, given, text_of
-from rerail.tools.scan.values import embedded
+from rerail.tools.logs.values import embedded
 
 _MESSAGES, _RESPONSES = "/v1/messages", "/v1/responses"
 _OF_OLLAMA = ("options", "keep_alive", "raw", "think", "format")

@@ -16,13 +16,13 @@ from rerail.guard.wire.request import Request, given
 from rerail.tools.doctor.files.shell import ASSIGNMENT, LIVE, commands
 from rerail.tools.doctor.files.text import read_text, unfenced
 from rerail.tools.doctor.request_apis import api_of, on_agents_api
-from rerail.tools.scan.files import File
-from rerail.tools.scan.formats.flat import Fields
-from rerail.tools.scan.judge import judge
-from rerail.tools.scan.reading import Logs
-from rerail.tools.scan.reply import Reply
-from rerail.tools.scan.values import embedded, whole_characters
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
+from rerail.tools.logs.files import File
+from rerail.tools.logs.formats.flat import Fields
+from rerail.tools.logs.judge import judge
+from rerail.tools.logs.reading import Logs
+from rerail.tools.logs.reply import Reply
+from rerail.tools.logs.values import embedded, whole_characters
 
 _CURL = re.compile(r"(?<![\w\"'-])curl(?:\.exe)?\s")
 _DATA_FLAG = re.compile(r"(?:-[sSNvLk]*d|--json=?|--data(?:-raw|-binary|-ascii)?=?)(.*)", re.S)
@@ -46,7 +46,7 @@ def read_request(path: Path) -> Given:
         found = _read(path, text)
         CODECS[found.request.path].request(found.request.body).check()
     except (*MISSHAPEN, RecursionError) as error:
-        raise TrialError(f"{path} has a misshapen request ({error!r}). Give the body as the client sent it.") from None
+        raise ToolError(f"{path} has a misshapen request ({error!r}). Give the body as the client sent it.") from None
     return found
 
 
@@ -107,30 +107,30 @@ def _from_curl(path: Path, text: str) -> Given:
         url = next((word for word in words if re.fullmatch(r"\S*/(?:v1|api)/\S+", word)), "")
         if request := _request_in(_as_json(path, data), url):
             return Given(request, "a curl command")
-    raise TrialError(f"The curl command in {path} sends no prompt. It needs -d with messages, input or prompt.")
+    raise ToolError(f"The curl command in {path} sends no prompt. It needs -d with messages, input or prompt.")
 
 
 def _as_json(path: Path, text: str) -> Any:
     try:
         return whole_characters(_decode(text.strip())[0])
     except json.JSONDecodeError as error:
-        raise TrialError(f"The request in {path} is not valid JSON: {error}. Check its quotes and commas.") from None
+        raise ToolError(f"The request in {path} is not valid JSON: {error}. Check its quotes and commas.") from None
 
 
 def _from_incidents(path: Path, incidents: Iterable[Json]) -> Given:
     for incident in incidents:
         if incident["rerail_incident"] != 1:
-            raise TrialError(f"{path} was written by a newer rerail. Upgrade to read it.")
+            raise ToolError(f"{path} was written by a newer rerail. Upgrade to read it.")
         if request := _request_in(incident):
             reply = incident.get("before", "") + incident.get("after", "")
             return Given(request, f"incident {incident['id']}", (), incident["kind"], reply)
-    raise TrialError(f"No incident in {path} has its request. The guard keeps requests only under --record.")
+    raise ToolError(f"No incident in {path} has its request. The guard keeps requests only under --record.")
 
 
 def _from_log(path: Path, text: str) -> Given:
     """The request of the first bad reply, whose history is still clean, or else of the last reply."""
     if not path.is_file():
-        raise TrialError("A transcript cannot be read from a pipe. Save it, and name the file.")
+        raise ToolError("A transcript cannot be read from a pipe. Save it, and name the file.")
     logs, chosen, symptom = Logs([File(path)], Fields(prompts_suffice=True)), None, ""
     for reply in logs.replies():
         chosen, symptom = reply, next((failure.kind for failure in judge(reply, "normal").failures), "")
@@ -140,7 +140,7 @@ def _from_log(path: Path, text: str) -> Given:
     if not chosen or source.format == "plain text":
         if text.lstrip().startswith("{") and not next(_objects(text), None):
             _as_json(path, text)
-        raise TrialError(f"{path} has no request. Give a request body, a curl command, a transcript or an incident.")
+        raise ToolError(f"{path} has no request. Give a request body, a curl command, a transcript or an incident.")
     record = next(_objects(text, chosen.line), {})
     logged = _request_in(record)
     if logged and (logged.body is not record or _is_body(record)):
@@ -156,9 +156,7 @@ def _from_log(path: Path, text: str) -> Given:
 def _rebuilt(path: Path, reply: Reply, format: str, record: Json) -> Given:
     messages, tools = list(reply.context.messages), list(reply.context.tools)
     if not messages:
-        raise TrialError(
-            f"{path} has replies, but not the prompts before them. Give the request, or a full transcript."
-        )
+        raise ToolError(f"{path} has replies, but not the prompts before them. Give the request, or a full transcript.")
     roles = {message["role"] for message in messages}
     is_agent = format in ("Claude Code", "Codex")
     sampling = {key: record[key] for key in ("temperature", "top_p", "top_k", "max_tokens") if key in record}

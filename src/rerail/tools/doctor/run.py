@@ -20,7 +20,7 @@ from rerail.tools.doctor.plan import Step
 from rerail.tools.doctor.replay.replay import Replay
 from rerail.tools.doctor.request_file import Given
 from rerail.tools.doctor.result import Result
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import Server
 
 AT_ONCE, AT_ONCE_UNDER_LOAD = 8, 32
@@ -77,7 +77,7 @@ class Examination:
         except asyncio.CancelledError:
             why_not = "The run was interrupted first."
             raise
-        except TrialError as error:
+        except ToolError as error:
             if not bench.sent:
                 raise
             why_not = f"{error}."
@@ -107,7 +107,7 @@ class Examination:
             bench.halted = "The server takes no chats."
         else:
             key = " Give its key in RERAIL_API_KEY." * (trial.status in (401, 403))
-            raise TrialError(f"{self.server.client.url} refuses a plain chat ({trial.error}).{key}")
+            raise ToolError(f"{self.server.client.url} refuses a plain chat ({trial.error}).{key}")
 
     async def _take(self, steps: list[Step], end: float) -> None:
         """Each step leaves the list once it is done, and passes on the time that it did not need."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rerail.report import BUCKETS, Rate, bucket_of
-from rerail.tools.scan.reply import Reply
+from rerail.tools.logs.reply import Reply
 
 _TURNS, _TURN_EDGES = ("1", "2–5", "6–20", "21–50", "51+"), (2, 6, 21, 51)
 _MOST_PERIODS = 31

@@ -8,9 +8,9 @@ import msgspec
 
 from rerail.guard.wire.events import Json
 from rerail.report import Block, Excerpt, Heading, Rate, RateChart, Report, Sentence, Table, counted, percent
-from rerail.tools.scan import accounts
+from rerail.tools.logs import accounts
 from rerail.tools.scan.facets import FILE, LENGTH
-from rerail.tools.scan.standouts import standouts
+from rerail.tools.scan.outliers import outliers
 from rerail.tools.scan.tally import Finding, Tally
 
 _SHOWN_FINDINGS, _SHOWN_ROWS, _SHOWN_STRAYS = 100, 40, 10
@@ -26,7 +26,7 @@ def report_of(tally: Tally) -> Report:
             source.problem = source.problem or _NO_REPLY
     place = {source.name: at for at, source in enumerate(tally.sources)}
     tally.findings.sort(key=lambda finding: (place[finding.source], finding.line))
-    sentences = standouts(tally.by_facet, tally.overall.failures)
+    sentences = outliers(tally.by_facet, tally.overall.failures)
     sections = {
         "Failures": _failures(tally.findings),
         "Rates": _rates(tally),

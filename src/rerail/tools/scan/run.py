@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rerail.tools.scan.formats.flat import Fields
-from rerail.tools.scan.judge import Verdict, judge
-from rerail.tools.scan.layouts.json_lines import JsonLine
-from rerail.tools.scan.reading import Logs, replies_in
-from rerail.tools.scan.reply import Reply
-from rerail.tools.scan.source import Source
+from rerail.tools.logs.formats.flat import Fields
+from rerail.tools.logs.judge import Verdict, judge
+from rerail.tools.logs.layouts.json_lines import JsonLine
+from rerail.tools.logs.reading import Logs, replies_in
+from rerail.tools.logs.reply import Reply
+from rerail.tools.logs.source import Source
 from rerail.tools.scan.tally import Tally
 from rerail.tools.scan.workers import on_cores, on_ray
 

@@ -9,10 +9,10 @@ import msgspec
 from rerail.guard.detection import KINDS
 from rerail.guard.masking import masked
 from rerail.report import Rate
+from rerail.tools.logs.judge import Stray, Verdict
+from rerail.tools.logs.reply import Failure, Reply
+from rerail.tools.logs.source import Source
 from rerail.tools.scan.facets import FACETS, LENGTH, TIME, Facet, coarsened
-from rerail.tools.scan.judge import Stray, Verdict
-from rerail.tools.scan.reply import Failure, Reply
-from rerail.tools.scan.source import Source
 
 MOST_EXCERPTS, MOST_STRAYS = 10_000, 1_000
 

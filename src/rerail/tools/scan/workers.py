@@ -12,7 +12,7 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from rerail.tools.scan.errors import ScanError
+from rerail.tools.errors import ToolError
 
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
@@ -31,7 +31,7 @@ def on_cores(work: Callable[[Batch], Result], batches: Iterator[Batch], workers:
     try:
         yield from _in_order(lambda batch: pool.submit(work, batch), batches, workers)
     except BrokenExecutor:
-        raise ScanError("A worker was killed, perhaps for lack of memory. Try fewer with --workers.") from None
+        raise ToolError("A worker was killed, perhaps for lack of memory. Try fewer with --workers.") from None
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -43,19 +43,19 @@ def on_ray(
     try:
         import ray
     except ImportError:
-        raise ScanError("--ray needs Ray. Install rerail with its extra [ray].") from None
+        raise ToolError("--ray needs Ray. Install rerail with its extra [ray].") from None
     try:
         _knock(address)
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError) as error:
-        raise ScanError(f"Cannot join the Ray cluster at {address}: {error}. Check it with `ray status`.") from None
+        raise ToolError(f"Cannot join the Ray cluster at {address}: {error}. Check it with `ray status`.") from None
     try:
         task: Any = ray.remote(lambda batch: work(batch))  # Ray takes only plain functions
         workers = workers or int(ray.cluster_resources().get("CPU", 1))
         yield from _in_order(lambda batch: task.remote(batch).future(), batches, workers)
     except ray.exceptions.RayError as error:
         cause = str(error).strip().splitlines()[-1]
-        raise ScanError(f"A Ray task failed ({cause}). Every node needs this version of rerail.") from None
+        raise ToolError(f"A Ray task failed ({cause}). Every node needs this version of rerail.") from None
     finally:
         ray.shutdown()
 

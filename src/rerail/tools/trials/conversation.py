@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from random import Random
 
 from rerail.guard.wire.events import Json
-from rerail.tools.scan.values import estimated_tokens
+from rerail.tools.logs.values import estimated_tokens
 
 _THINGS = "order invoice parcel ticket sensor account booking lesson recipe harbour garden library".split()  # noqa: SIM905
 _FIELDS = "price weight age score distance volume balance rating height duration margin count".split()  # noqa: SIM905

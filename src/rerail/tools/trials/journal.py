@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from rerail.guard.wire.events import Json
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 
 Row = TypeVar("Row")
 
@@ -22,9 +22,9 @@ class Journal(Generic[Row]):
         try:
             self._read(path.read_bytes() if path.exists() else b"", row)
         except OSError as error:
-            raise TrialError(f"Cannot read {path}: {error.strerror}.") from None
+            raise ToolError(f"Cannot read {path}: {error.strerror}.") from None
         except (msgspec.DecodeError, KeyError, UnicodeDecodeError) as error:
-            raise TrialError(f"{path} is not a saved {kind}, or is damaged ({error}). Name another file.") from None
+            raise ToolError(f"{path} is not a saved {kind}, or is damaged ({error}). Name another file.") from None
 
     def _read(self, data: bytes, row: type[Row]) -> None:
         self._whole_bytes = data.rfind(b"\n") + 1 or len(data)  # a crash may leave half a line
@@ -33,7 +33,7 @@ class Journal(Generic[Row]):
             return
         self.header = msgspec.json.decode(lines[0], type=dict[str, Any])
         if self.header.pop(self._mark) != self._version:
-            raise TrialError(f"{self.path} was written by another version of rerail. Upgrade, or name another file.")
+            raise ToolError(f"{self.path} was written by another version of rerail. Upgrade, or name another file.")
         self.rows = [msgspec.json.decode(line, type=row) for line in lines[1:]]
 
     def resume(self, header: Json) -> None:
@@ -43,7 +43,7 @@ class Journal(Generic[Row]):
             self._append({self._mark: self._version} | header)
             self.header = header
         elif changed := [name for name in header if header[name] != self.header.get(name)]:
-            raise TrialError(f"{self.path} holds a run with other {', '.join(changed)}. Name another file.")
+            raise ToolError(f"{self.path} holds a run with other {', '.join(changed)}. Name another file.")
 
     def add(self, row: Row) -> None:
         self._append(row)
@@ -55,4 +55,4 @@ class Journal(Generic[Row]):
                 file.truncate(self._whole_bytes)
                 self._whole_bytes += file.write(msgspec.json.encode(value) + b"\n")
         except OSError as error:
-            raise TrialError(f"Cannot write {self.path}: {error.strerror}.") from None
+            raise ToolError(f"Cannot write {self.path}: {error.strerror}.") from None

@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import given
-from rerail.tools.coverage.requests import ready_to_send, requests_in
-from rerail.tools.scan import accounts, files
-from rerail.tools.scan.errors import ScanError, Unreadable
-from rerail.tools.scan.formats import is_known
-from rerail.tools.scan.formats.flat import Fields
-from rerail.tools.scan.formats.requests import context_of
-from rerail.tools.scan.layouts import document, json_lines, records_of, table
-from rerail.tools.scan.reading import Logs
-from rerail.tools.scan.reply import Reply
-from rerail.tools.scan.source import Source
-from rerail.tools.scan.values import embedded
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
+from rerail.tools.logs import accounts, files
+from rerail.tools.logs.errors import Unreadable
+from rerail.tools.logs.formats import is_known
+from rerail.tools.logs.formats.flat import Fields
+from rerail.tools.logs.formats.requests import context_of
+from rerail.tools.logs.layouts import document, json_lines, records_of, table
+from rerail.tools.logs.reading import Logs
+from rerail.tools.logs.reply import Reply
+from rerail.tools.logs.requests import ready_to_send, requests_in
+from rerail.tools.logs.source import Source
+from rerail.tools.logs.values import embedded
 
 _EXPECTED = re.compile(r"expected([ _-]?(answer|output))?|(correct[ _-]?)?answer|target|reference", re.IGNORECASE)
 _OF_RECORDS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".log")
@@ -42,17 +42,14 @@ class Prompts:
         self._paths, self._options = list(paths), [field if "=" in field else f"prompt={field}" for field in fields]
 
     def __iter__(self) -> Iterator[Prompt]:
-        try:
-            prompts = chain.from_iterable(map(self._read, files.find(self._paths)))
-            if (first := next(prompts, None)) is None:
-                raise accounts.nothing_read("prompt", self.sources, "It has no prompt in it.")
-            yield from chain([first], prompts)
-        except ScanError as error:
-            raise TrialError(str(error)) from None
+        prompts = chain.from_iterable(map(self._read, files.find(self._paths)))
+        if (first := next(prompts, None)) is None:
+            raise accounts.nothing_read("prompt", self.sources, "It has no prompt in it.")
+        yield from chain([first], prompts)
 
     def _read(self, file: files.File) -> Iterator[Prompt]:
         if not file.path.is_file():
-            raise TrialError(f"{file.name} is not a file that can be read twice. Save the prompts in one.")
+            raise ToolError(f"{file.name} is not a file that can be read twice. Save the prompts in one.")
         fields = Fields((o for o in self._options if not o.startswith("expected=")), prompts_suffice=True)
         answers = Fields(o.replace("expected", "text", 1) for o in self._options if o.startswith("expected="))
         self.sources.append(source := Source(file.name))
@@ -68,11 +65,11 @@ class Prompts:
                 else:
                     source.skip(line, "no prompt in the record")
         except UnicodeDecodeError:
-            raise TrialError(f"{file.name} is not UTF-8 text. Convert it, for example with iconv -t UTF-8.") from None
+            raise ToolError(f"{file.name} is not UTF-8 text. Convert it, for example with iconv -t UTF-8.") from None
         except Exception as error:  # the system, each decompressor and PyArrow have errors of their own
             cause = error if isinstance(error, Unreadable) else f"{getattr(error, 'strerror', None) or error}."
             if file.named:
-                raise TrialError(f"Cannot read {file.name}: {cause}") from None
+                raise ToolError(f"Cannot read {file.name}: {cause}") from None
             source.problem = str(cause)
             return
         if not opening and source.skips:

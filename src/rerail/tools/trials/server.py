@@ -13,7 +13,7 @@ from rerail.guard.wire import CODECS
 from rerail.guard.wire.events import Error, Json
 from rerail.guard.wire.request import CHAT, Request
 from rerail.proxy.headers import MODE
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from rerail.tools.trials.hearing import Hearing
 from rerail.tools.trials.trial import Trial
 
@@ -70,13 +70,13 @@ async def connect(
     try:
         client = Client(session, base_url(url), bearer(key) | {MODE: mode})
     except ValueError as error:
-        raise TrialError(f"Cannot use that URL: {error}.") from None
+        raise ToolError(f"Cannot use that URL: {error}.") from None
     identity = await identify(client)
     if identity is None:
-        raise TrialError(_why_not(client, (await client.ask("/v1/models")).status))
+        raise ToolError(_why_not(client, (await client.ask("/v1/models")).status))
     if not model and len(identity.models) > 1:
         listed = ", ".join(identity.models[:_NAMED_MODELS])
-        raise TrialError(f"{client.url} has several models. Choose one with --model, such as {listed}.")
+        raise ToolError(f"{client.url} has several models. Choose one with --model, such as {listed}.")
     return Server(client, identity, model or next(iter(identity.models), ""))
 
 

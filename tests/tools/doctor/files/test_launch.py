@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rerail.tools.doctor.files.launch_file import parse_launch
 from rerail.tools.doctor.files.shell import commands, spelt
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from tests.tools.doctor.files.samples import DCP, GEMMA, OSCAR, causes, ids, setup_of
 
 PASTES = {
@@ -119,5 +119,5 @@ def test_report_d_gets_its_warnings_from_the_command_alone(tmp_path):
     ids=range(4),
 )
 def test_a_file_that_is_no_launch_is_refused(tmp_path, text, complaint):
-    with pytest.raises(TrialError, match=complaint):
+    with pytest.raises(ToolError, match=complaint):
         setup_of(tmp_path, launch=text)

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from rerail.proxy.server import listening
 from rerail.tools.doctor import files
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import connect
 from testbed.scripted import Scripted
 from tests.tools.doctor.files.samples import CHATML, TOKENS, UP, causes, folder, gguf_file, ids, setup_of
@@ -171,7 +171,7 @@ async def test_what_ollama_shows(stack, http, shown, expected):
 
 
 def test_a_folder_with_no_model_is_refused(tmp_path):
-    with pytest.raises(TrialError, match="Name the folder that holds the model"):
+    with pytest.raises(ToolError, match="Name the folder that holds the model"):
         files.read_setup(tmp_path)
 
 
@@ -198,7 +198,7 @@ def test_verify_clears_nothing_that_it_did_not_hash(tmp_path):
     findings = files.verify(model, str(listed))
     assert findings.not_tested and not findings.ruled_out
     listed.write_text(f"{'0' * 64}  other.bin")
-    with pytest.raises(TrialError, match="names none of the files"):
+    with pytest.raises(ToolError, match="names none of the files"):
         files.verify(model, str(listed))
 
 
@@ -231,5 +231,5 @@ async def test_verify_against_a_revision_on_the_hub(tmp_path, stack, monkeypatch
         monkeypatch.setattr(f"huggingface_hub.constants.{name}", True)
     (cause,) = (await asyncio.to_thread(files.verify, model, "me/tiny@v2")).causes
     assert cause.evidence == f"Against me/tiny@v2, {SHARD} differs."
-    with pytest.raises(TrialError, match="the hub did not list it"):
+    with pytest.raises(ToolError, match="the hub did not list it"):
         await asyncio.to_thread(files.verify, model, "me/other")

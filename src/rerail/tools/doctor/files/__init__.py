@@ -20,7 +20,7 @@ from rerail.tools.doctor.files.setup import Setup
 from rerail.tools.doctor.files.shell import LIVE
 from rerail.tools.doctor.files.verify import verify
 from rerail.tools.doctor.findings import Cause, Findings, Note
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import Server
 
 __all__ = ["Setup", "ask_server", "check", "read_setup", "verify"]
@@ -61,7 +61,7 @@ def _read_model(path: Path, launch: Launch) -> Model:
             model = read_gguf(path, launch.flags.get("override_kv", ""))
             if model.tensors or path.suffix.lower() == ".gguf":  # Ollama's blobs have no suffix
                 return model
-            raise TrialError(f"{path} is no GGUF file. Name one, or the folder that holds the model.")
+            raise ToolError(f"{path} is no GGUF file. Name one, or the folder that holds the model.")
         names = {file.name for file in path.iterdir()}
         first_shards = sorted(name for name in names if name.lower().endswith(".gguf") and _is_first(name))
         launched = [name for name in first_shards if launch.flags.get("model", "").endswith(name)]
@@ -69,16 +69,16 @@ def _read_model(path: Path, launch: Launch) -> Model:
         if len(launched or first_shards) == 1 and (launched or not has_weights):
             return _read_model(path / (launched or first_shards)[0], launch)
         if first_shards and not has_weights:
-            raise TrialError(f"{path} has several GGUF files. Name one, such as {path / first_shards[0]}.")
+            raise ToolError(f"{path} has several GGUF files. Name one, such as {path / first_shards[0]}.")
         if has_weights or names & {"config.json", "tokenizer_config.json", "generation_config.json"}:
             return read_folder(path)
         if len(snapshots := [*path.glob("snapshots/*")]) == 1:
             return _read_model(snapshots[0], launch)
     except OSError as error:
-        raise TrialError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+        raise ToolError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
     except MISSHAPEN as error:
-        raise TrialError(f"A file of {path} is misshapen ({error!r}). Compare it with the publisher's.") from None
-    raise TrialError(f"{path} has no config.json and no GGUF file. Name the folder that holds the model.")
+        raise ToolError(f"A file of {path} is misshapen ({error!r}). Compare it with the publisher's.") from None
+    raise ToolError(f"{path} has no config.json and no GGUF file. Name the folder that holds the model.")
 
 
 def _is_first(name: str) -> bool:

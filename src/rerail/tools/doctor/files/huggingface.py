@@ -6,7 +6,7 @@ from typing import Any
 
 from rerail.guard.wire.events import Json
 from rerail.tools.doctor.files.model import Model, Tensor, flattened
-from rerail.tools.scan.values import decode
+from rerail.tools.logs.values import decode
 
 _LARGEST_JSON = 2**28
 _SHARD = re.compile(r"(.+-)(\d+)(-of-(\d{1,6})\.\w+)")

@@ -12,7 +12,7 @@ import yaml
 from rerail.tools.doctor.files.launch import MARK, Launch, Option
 from rerail.tools.doctor.files.shell import ASSIGNMENT, LIVE, commands, spelt
 from rerail.tools.doctor.files.text import read_text, unfenced
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 
 # An engine's program, a word in its images' names, and the start of its variables.
 _SIGNS = {
@@ -40,9 +40,9 @@ def read_launch(path: Path) -> Launch:
     try:
         launch = parse_launch(_from_yaml(text) if re.search(r"^[ \t-]*image:", text, re.M) else text)
     except (yaml.YAMLError, TypeError, KeyError, RecursionError) as error:
-        raise TrialError(f"Cannot read {path} ({' '.join(str(error).split())}). Give the command itself.") from None
+        raise ToolError(f"Cannot read {path} ({' '.join(str(error).split())}). Give the command itself.") from None
     if not launch.program and not launch.container and not launch.env:
-        raise TrialError(f"{path} has no command that starts a server. Paste that command and its variables into it.")
+        raise ToolError(f"{path} has no command that starts a server. Paste that command and its variables into it.")
     return launch
 
 

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from rerail.tools.scan.files import File
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
+from rerail.tools.logs.files import File
 
 _NOT_TEXT = re.compile("\ufffd|\0+")
 _FENCED = re.compile(r"^[ \t]*```[\w ]*\n(.*?)^[ \t]*```", re.M | re.S)
@@ -16,10 +16,10 @@ def read_text(path: Path, megabytes: int = 64, *, errors: str = "strict") -> str
         with File(path).opened(lambda _: None) as stream:
             data = stream.read(most + 1)
     except Exception as error:  # the system and each decompressor have errors of their own
-        raise TrialError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+        raise ToolError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     if len(data) > most:
-        raise TrialError(f"{path} is over {megabytes} MB. Cut it down to the part that matters.")
-    not_utf8 = TrialError(f"{path} is not UTF-8 text. Save it as UTF-8, or convert it with iconv -t UTF-8.")
+        raise ToolError(f"{path} is over {megabytes} MB. Cut it down to the part that matters.")
+    not_utf8 = ToolError(f"{path} is not UTF-8 text. Save it as UTF-8, or convert it with iconv -t UTF-8.")
     try:
         text = data.decode("utf-8-sig", errors)
     except UnicodeDecodeError:
@@ -28,7 +28,7 @@ def read_text(path: Path, megabytes: int = 64, *, errors: str = "strict") -> str
         raise not_utf8
     text = text.replace("\0", "")  # the hole that rotation leaves in a log
     if not text.strip():
-        raise TrialError(f"{path} is empty.")
+        raise ToolError(f"{path} is empty.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

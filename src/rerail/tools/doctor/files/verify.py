@@ -13,8 +13,8 @@ from rerail.tools.doctor.files.huggingface import siblings
 from rerail.tools.doctor.files.signals import on_signals
 from rerail.tools.doctor.files.text import read_text
 from rerail.tools.doctor.findings import Cause, Findings, Note, Strength
-from rerail.tools.trials.errors import TrialError
-from rerail.tools.trials.progress import progress
+from rerail.tools.errors import ToolError
+from rerail.tools.progress import progress
 
 _MEGABYTE, _READERS, _MOST_NAMED = 2**20, 4, 20
 _HASH = r"(?<!\w)(?:sha256:)?(?P<hash>[0-9a-f]{64})(?!\w)"
@@ -32,7 +32,7 @@ def verify(model: Path, against: str) -> Findings:
     ours = [path for path in sorted(folder.rglob("*")) if path.is_file()] if model.is_dir() else siblings(model)
     expected = {path: sum for path in ours if path.is_file() and (sum := _sum_of(path.relative_to(folder), sums))}
     if not expected:
-        raise TrialError(f"{against} names none of the files of {model}. Check that they belong together.")
+        raise ToolError(f"{against} names none of the files of {model}. Check that they belong together.")
     hashes, findings = _hashes(expected), Findings()
     differing = [path for path, sum in hashes.items() if sum != expected[path]]
     # A repository has other formats too, so only the other shards of a file that we have count as missing.
@@ -69,7 +69,7 @@ def _listed(path: Path) -> dict[str, str]:
     lines = (form.search(line[:1000]) for line in read_text(path).split("\n") for form in _LISTED)
     sums = {line["name"].strip().replace("\\", "/"): line["hash"].lower() for line in lines if line}
     if not sums:
-        raise TrialError(f"{path} has no SHA-256 checksums. Each line needs a hash and a name, as sha256sum writes.")
+        raise ToolError(f"{path} has no SHA-256 checksums. Each line needs a hash and a name, as sha256sum writes.")
     return sums
 
 
@@ -82,7 +82,7 @@ def _on_hub(named: str) -> dict[str, str]:
         files = [entry for entry in listed if isinstance(entry, RepoFile)]
     except Exception as error:  # the hub's own errors, and those of its HTTP client
         reason = str(error).strip().partition("\n")[0]
-        raise TrialError(f"{named} is no file, and the hub did not list it: {reason}") from None
+        raise ToolError(f"{named} is no file, and the hub did not list it: {reason}") from None
     return {file.path: file.lfs.sha256 if file.lfs else file.blob_id for file in files}
 
 
@@ -119,7 +119,7 @@ def _hashes(expected: dict[Path, str]) -> dict[Path, str]:
         try:
             list(pool.map(lambda path: add(path, advance), expected))
         except OSError as error:
-            raise TrialError(f"Cannot read {error.filename or 'the model'}: {error.strerror}.") from None
+            raise ToolError(f"Cannot read {error.filename or 'the model'}: {error.strerror}.") from None
         finally:
             stop.set()
     return dict(sorted(hashes.items()))

@@ -13,7 +13,7 @@ from rerail.proxy.service.redaction import Redactor
 from rerail.tools.doctor.findings import Case, Cause, Note
 from rerail.tools.doctor.outcome import DEGENERATE, nouns_in
 from rerail.tools.doctor.repro.stand_in import stand_in
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import Server
 
 _PLACE = "CASE: dict[str, Any] = {}"
@@ -37,7 +37,7 @@ def write_repro(path: Path, causes: Sequence[Cause], server: Server, *, private:
     try:
         path.write_text(source, "utf-8")
     except OSError as error:
-        raise TrialError(f"Cannot write {path}: {error.strerror}.") from None
+        raise ToolError(f"Cannot write {path}: {error.strerror}.") from None
     caveat = ", with made-up text in place of yours, so it may not fail; --private keeps yours" * withheld
     return Note(f"Reproduce it{caveat}", f"python3 {path}")
 

@@ -15,7 +15,7 @@ from rerail.tools.doctor.restarts.memory import Memory, Result
 from rerail.tools.doctor.restarts.probe import first_rate, later_rate
 from rerail.tools.doctor.restarts.suspects import OFTEN, names, suspects_in, without
 from rerail.tools.doctor.restarts.verdict import is_cure, verdict
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import Server
 
 __all__ = ["Launcher", "advise", "narrow"]
@@ -50,7 +50,7 @@ async def narrow(
     memory = Memory(id) if id else Memory.begin(setup, case) if case else None
     case = (memory and memory.start.case) or case
     if not memory or not case:
-        raise TrialError("This search is judged by your own request, which is not stored. Give the same --request.")
+        raise ToolError("This search is judged by your own request, which is not stored. Give the same --request.")
     if id:
         await _measure(memory, int(off, 16), server, case)
     elif 0 not in memory.results:

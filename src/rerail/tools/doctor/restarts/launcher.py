@@ -16,7 +16,7 @@ from rerail.guard.engines.client import Client
 from rerail.guard.masking import masked
 from rerail.tools.doctor.files.launch import Launch
 from rerail.tools.doctor.files.signals import on_signals
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 
 _LOADING_SECONDS, _ENDING_SECONDS, _POLL_SECONDS = 3600, 30, 0.05
 _LAST_WORDS = 400  # characters of its output
@@ -33,7 +33,7 @@ class Launcher:
     def __enter__(self) -> Self:
         """The server must not outlive us, so being told to end counts as Ctrl-C."""
         if os.name != "posix":
-            raise TrialError("--restart needs Linux or macOS. Without it, the doctor prints each restart for you.")
+            raise ToolError("--restart needs Linux or macOS. Without it, the doctor prints each restart for you.")
         self._exits.enter_context(on_signals(lambda: signal.raise_signal(signal.SIGINT), signal.SIGTERM, signal.SIGHUP))
         self._exits.callback(self.stop)
         return self
@@ -46,7 +46,7 @@ class Launcher:
         self._check(launch)
         self.stop()
         if (await self._client.ask("/v1/models")).status:
-            raise TrialError(f"A server already runs at {self._client.url}. Stop it, since we end only our own.")
+            raise ToolError(f"A server already runs at {self._client.url}. Stop it, since we end only our own.")
         with tempfile.TemporaryFile() as output:
             self._process = process = subprocess.Popen(  # noqa: ASYNC220 (`stop` must work while being cancelled)
                 ["bash", "-c", _attached(launch).script],
@@ -70,11 +70,11 @@ class Launcher:
         """Refuses now what would never answer."""
         port = launch.flags.get("port", "")
         if not (launch.program or launch.container):
-            raise TrialError("--restart needs the command that starts the server, and --launch has only variables.")
+            raise ToolError("--restart needs the command that starts the server, and --launch has only variables.")
         if launch.container and not any(word.startswith(("-p", "--publish", "--net")) for word in launch.container):
-            raise TrialError("--restart needs a whole docker run command, with a published port.")
+            raise ToolError("--restart needs a whole docker run command, with a published port.")
         if port.isdigit() and not launch.container and int(port) != self._client.url.port:
-            raise TrialError(f"The launch serves on port {port}, and the URL is {self._client.url}. Make them agree.")
+            raise ToolError(f"The launch serves on port {port}, and the URL is {self._client.url}. Make them agree.")
 
     async def _is_ready(self) -> bool:
         return all([(await self._client.ask(path)).status not in (0, 502, 503) for path in ("/v1/models", "/health")])

@@ -15,7 +15,7 @@ from rerail.tools.doctor.files.launch_file import parse_launch
 from rerail.tools.doctor.files.setup import Setup
 from rerail.tools.doctor.findings import Arm, Case
 from rerail.tools.doctor.restarts.suspects import Suspect, named, names, suspects_in, without
-from rerail.tools.trials.errors import TrialError
+from rerail.tools.errors import ToolError
 from rerail.tools.trials.journal import Journal
 
 
@@ -43,9 +43,9 @@ class Memory:
                 self._journal.resume(msgspec.to_builtins(start))
             self.start = msgspec.convert(self._journal.header, Start)
         except OSError as error:
-            raise TrialError(f"Cannot keep the results of restarts in {self._folder}: {error.strerror}.") from None
+            raise ToolError(f"Cannot keep the results of restarts in {self._folder}: {error.strerror}.") from None
         except msgspec.ValidationError:
-            raise TrialError(f"Search {id} is not in {self._folder}. Begin again with the first launch.") from None
+            raise ToolError(f"Search {id} is not in {self._folder}. Begin again with the first launch.") from None
         self.suspects = [*map(named, self.start.suspects)]
         self.first = replace(parse_launch(self.start.command), engine=self.start.engine)
 
@@ -85,5 +85,5 @@ class Memory:
         try:
             path.write_text(launch.keyless().script + "\n", "utf-8")
         except OSError as error:
-            raise TrialError(f"Cannot write {path}: {error.strerror}.") from None
+            raise ToolError(f"Cannot write {path}: {error.strerror}.") from None
         return path

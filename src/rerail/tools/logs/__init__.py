@@ -1,0 +1,1 @@
+"""Reading logs: `files` finds and opens them, `layouts` cuts a file into records, and `formats` makes replies."""

@@ -1,0 +1,2 @@
+class Unreadable(Exception):
+    """One file cannot be read, or no further. The message follows its name."""

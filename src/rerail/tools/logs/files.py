@@ -1,0 +1,86 @@
+"""Finding logs and opening them."""
+
+import io
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+from xopen import xopen
+
+from rerail.tools.errors import ToolError
+
+STDIN = Path("-")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    named: bool = True  # by the user, and not just met in a folder
+
+    @property
+    def name(self) -> str:
+        return "<stdin>" if self.path == STDIN else str(self.path)
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.path.stem if self.path.suffix in _COMPRESSED else self.path).suffix.lower()
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size if self.path.is_file() else 0
+
+    def is_same(self, other: "File") -> bool:
+        return self.path.resolve() == other.path.resolve()
+
+    @contextmanager
+    def opened(self, advance: Callable[[int], None]) -> Iterator[io.BufferedReader]:
+        """The bytes, decompressed. `advance` hears how many came off the disk."""
+        with (
+            nullcontext(sys.stdin.buffer) if self.path == STDIN else self.path.open("rb") as stored,
+            xopen(io.BufferedReader(_Metered(stored, advance), 2**16), "rb", threads=0) as plain,
+        ):
+            yield cast("io.BufferedReader", plain)  # each decompressor's file can peek as well
+
+
+class _Metered(io.RawIOBase):
+    """It has no name either, so that its content alone tells the compression."""
+
+    def __init__(self, stream: BinaryIO, advance: Callable[[int], None]) -> None:
+        self._stream, self._advance = stream, advance
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._stream.read(len(buffer))
+        buffer[: len(data)] = data
+        self._advance(len(data))
+        return len(data)
+
+
+def find(paths: Iterable[Path], written: Iterable[Path | None] = ()) -> list[File]:
+    """Each file once, but for those in hidden folders and those that the command is about to write."""
+    outputs = {path.resolve() for path in written if path}
+    found: dict[Path, File] = {}
+    for path in paths:
+        if path != STDIN and not path.exists():
+            raise ToolError(f"There is no file or folder {path}.")
+        if path.resolve() in outputs:
+            raise ToolError(f"{path} is an input, and would be overwritten. Write to another file.")
+        for file in _walk(path) if path.is_dir() else [File(path)]:
+            found.setdefault(file.path.resolve(), file)
+    return [file for real, file in found.items() if real not in outputs]
+
+
+def _walk(top: Path) -> Iterator[File]:
+    locked: list[OSError] = []
+    for folder, folders, names in os.walk(top, onerror=locked.append):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        yield from (File(path, named=False) for path in paths if path.is_file())
+    yield from (File(Path(error.filename)) for error in locked)  # to be named among the unread

@@ -1,0 +1,32 @@
+from collections.abc import Iterable
+
+from rerail.guard.wire.events import Json
+from rerail.tools.logs.reply import Reply
+from rerail.tools.logs.values import as_id
+
+
+class Format:
+    """Reads the records of one file that are in one format. A misshapen record may raise whatever it likes."""
+
+    name: str
+    needs_order = False  # whether a record's meaning depends on those before it
+
+    def knows(self, record: Json) -> bool:
+        raise NotImplementedError
+
+    def read(self, record: Json, line: int) -> Iterable[Reply]:
+        """The replies that this record completes."""
+        raise NotImplementedError
+
+    def close(self) -> Iterable[Reply]:
+        """The replies still open at the end of the file."""
+        return ()
+
+
+def id_of(record: Json, *keys: str) -> str | int | None:
+    ids = (as_id(record.get(key)) for key in (*keys, "id", "request_id"))
+    return next((id for id in ids if id is not None), None)
+
+
+def model_of(*records: Json) -> str:
+    return next((record["model"] for record in records if record.get("model") and isinstance(record["model"], str)), "")

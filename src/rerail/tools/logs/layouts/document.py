@@ -1,0 +1,52 @@
+"""JSON that is not one record a line: an array, or indented objects one after another."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+from rerail.tools.logs.errors import Unreadable
+from rerail.tools.logs.source import NOT_UTF8, Source
+from rerail.tools.logs.values import is_utf8, whole_characters
+
+_BEGINNING = re.compile(r'\s*(?:\[\s*(?:\[\s*)?\{\s*"|\[\s*\[?\s*\{?\s*$|\{\s*$)')
+_HANGING = re.compile(r'\s*\{\s*".*[,\[{]\n\s+["{\[]')
+_VALUE = re.compile(r"[^\s,\]]")
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_MOST_BROKEN = 100  # each costs a pass over the text
+_decode = json.JSONDecoder().raw_decode
+
+
+def begins(lines: Sequence[str]) -> bool:
+    if len(lines) > 1 and lines[0].rstrip().endswith("]"):  # an array a line
+        return False
+    return bool(_BEGINNING.match(lines[0]) or _HANGING.match("".join(lines[:2])))
+
+
+def read(text: str, source: Source) -> Iterator[tuple[int, object]]:
+    """An array goes element by element, so that each has its line and a broken one spares the others."""
+    end = opening.end() if (opening := re.match(r"\s*\[", text)) else 0
+    line, counted = 1, 0
+    while value_start := _VALUE.search(text, end):
+        start = value_start.start()
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            value, end = _decode(text, start)
+        except (ValueError, RecursionError) as error:
+            source.skip(line, "nested too deeply" if isinstance(error, RecursionError) else "invalid JSON")
+            if source.skipped > _MOST_BROKEN:
+                raise Unreadable(
+                    f"Over {_MOST_BROKEN} of its elements are bad, so it was read to line {line}."
+                ) from None
+            end = _next_sibling(text, start)
+            continue
+        if is_utf8(raw := text[start:end]):
+            yield line, whole_characters(value) if _ESCAPED_SURROGATE.search(raw) else value
+        else:
+            source.skip(line, NOT_UTF8)
+
+
+def _next_sibling(text: str, start: int) -> int:
+    """The next line that opens an object as deeply indented."""
+    indent = text[text.rfind("\n", 0, start) + 1 : start]
+    found = -1 if indent.strip() else text.find(f"\n{indent}{{", start)
+    return found if found >= 0 else len(text)
