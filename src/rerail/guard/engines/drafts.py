@@ -2,12 +2,48 @@
 
 import re
 from collections import deque
+from typing import NamedTuple
 
 _WINDOW = 64  # drafted tokens that make a recent rate
 _BASELINE_MEMORY = 50_000  # drafted tokens
 _BASELINE_NEEDS = 256
 _LOOPING, _USABLE_BASELINE = 0.97, 0.92
-_SERIES = re.compile(r"^\w+:(spec_\w+)(?:\{.*\})? (\d[-+.\deE]*)", re.MULTILINE)
+
+
+class DraftTotals(NamedTuple):
+    """Tokens drafted and accepted since the engine started."""
+
+    drafted: float = 0
+    accepted: float = 0
+
+
+def draft_totals(metrics_text: str) -> DraftTotals | None:
+    """Reads the draft counters from a page of `/metrics`. Returns None if it has none."""
+    drafted = _series(metrics_text, "spec_decode_num_draft_tokens_total")
+    accepted = _series(metrics_text, "spec_decode_num_accepted_tokens_total")
+    return DraftTotals(sum(drafted), sum(accepted)) if drafted else None
+
+
+def draft_gauge(metrics_text: str) -> float | None:
+    """Reads the recent acceptance that SGLang reports in place of counters. Returns None if the page has none."""
+    gauges = _series(metrics_text, "spec_accept_rate")
+    return sum(gauges) / len(gauges) if gauges else None
+
+
+def draft_rate(before: DraftTotals, after: DraftTotals) -> float | None:
+    """Returns the share of drafts accepted between two readings, or None if none was drafted or accepted."""
+    drafted, accepted = after.drafted - before.drafted, after.accepted - before.accepted
+    return accepted / drafted if drafted > 0 and accepted > 0 else None
+
+
+def looks_like_a_loop(rate: float, baseline: float) -> bool:
+    """Whether nearly every draft is accepted, on a server where that is unusual."""
+    return rate >= _LOOPING and baseline <= _USABLE_BASELINE
+
+
+def _series(metrics_text: str, name: str) -> list[float]:
+    values = re.findall(rf"^\w+:{name}(?:\{{.*\}})? (\d[-+.\deE]*)", metrics_text, re.MULTILINE)
+    return [float(value) for value in values]
 
 
 class Window:
@@ -36,7 +72,7 @@ class Drafts:
     def __init__(self) -> None:
         self.recent: float | None = None
         self._drafted = self._accepted = 0.0
-        self._counters: tuple[float, float] | None = None
+        self._totals: DraftTotals | None = None
 
     @property
     def baseline(self) -> float | None:
@@ -47,25 +83,17 @@ class Drafts:
         self._drafted, self._accepted = self._drafted * fading + drafted, self._accepted * fading + accepted
 
     def looks_like_a_loop(self, rate: float | None) -> bool:
-        return rate is not None and rate >= _LOOPING and (self.baseline or 1) <= _USABLE_BASELINE
+        return rate is not None and looks_like_a_loop(rate, self.baseline or 1)
 
     def read_metrics(self, text: str) -> bool:
         """Takes a page of `/metrics`, and says whether it tells of drafts."""
-        series: dict[str, list[float]] = {}
-        for name, value in _SERIES.findall(text):
-            series.setdefault(name, []).append(float(value))
-        if gauges := series.get("spec_accept_rate"):  # SGLang
-            drafted, accepted = float(_WINDOW), _WINDOW * sum(gauges) / len(gauges)
-        elif "spec_decode_num_draft_tokens_total" in series:
-            now = (
-                sum(series["spec_decode_num_draft_tokens_total"]),
-                sum(series.get("spec_decode_num_accepted_tokens_total", ())),
-            )
-            before, self._counters = self._counters or now, now
-            drafted, accepted = now[0] - before[0], now[1] - before[1]
+        if (gauge := draft_gauge(text)) is not None:
+            drafted, self.recent = float(_WINDOW), gauge or None
+        elif totals := draft_totals(text):
+            before, self._totals = self._totals or totals, totals
+            drafted, self.recent = totals.drafted - before.drafted, draft_rate(before, totals)
         else:
             return False
-        self.recent = accepted / drafted if drafted > 0 and accepted > 0 else None
         if self.recent is not None and self.recent < _LOOPING:
-            self.learn(drafted, accepted)
+            self.learn(drafted, drafted * self.recent)
         return True

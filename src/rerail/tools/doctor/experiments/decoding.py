@@ -8,7 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rerail.guard.engines.drafts import Drafts
+from rerail.guard.engines.drafts import DraftTotals, draft_gauge, draft_rate, draft_totals
 from rerail.guard.engines.engine import with_prefill
 from rerail.guard.wire.request import CHAT
 from rerail.report import percent
@@ -98,10 +98,8 @@ async def draft_acceptance(bench: Bench) -> float | None:
     if drafted := sum(usage.drafted or 0 for usage in usages):
         acceptance: float | None = sum(usage.accepted or 0 for usage in usages) / drafted
     else:
-        drafts = Drafts()
-        drafts.read_metrics("all:spec_decode_num_draft_tokens_total 0")  # so that it gives the rate since the start
-        drafts.read_metrics((await bench.dialect.server.client.ask("/metrics")).text)
-        acceptance = drafts.recent
+        metrics = (await bench.dialect.server.client.ask("/metrics")).text
+        acceptance = draft_gauge(metrics) or draft_rate(DraftTotals(), draft_totals(metrics) or DraftTotals())
     if acceptance is not None:
         bench.findings.setup["Draft acceptance"] = percent(acceptance)
     return acceptance
