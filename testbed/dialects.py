@@ -12,6 +12,7 @@ class Reply:
     calls: list = field(default_factory=list)  # (name, arguments)
     reason: str = "stop"
     # Faults: `dies` is "eof", "reset" or an error's message; `hangs` keeps the stream open and silent.
+    # A whole reply that dies has no text. One that hangs ends for its length, or never comes if it is empty.
     dies: str = ""
     hangs: bool = False
     status: int = 200
@@ -43,12 +44,25 @@ def _usage(tokens):
     return {"prompt_tokens": PROMPT_TOKENS, "completion_tokens": tokens, "total_tokens": PROMPT_TOKENS + tokens}
 
 
+def _envelope(body, kind_in_chat):
+    kind = "text_completion" if "prompt" in body else kind_in_chat
+    return {"id": "chatcmpl-scripted", "object": kind, "created": 1, "model": body.get("model"), "novel": [1]}
+
+
+def _logprobs(tokens, body):
+    if not (body.get("logprobs") and any(tokens)):
+        return None
+    return {"content": [{"token": token, "logprob": -0.5, "bytes": None, "top_logprobs": []} for token in tokens]}
+
+
+def _finish_reason(reply):
+    return "tool_calls" if reply.calls and reply.reason == "stop" else reply.reason
+
+
 def _chat_choices(reply, body, index):
     def choice(delta, reason=None):
         text = {"text": delta.get("content", "")} if "prompt" in body else {"delta": delta}
-        logprobs = None
-        if body.get("logprobs") and delta.get("content"):
-            logprobs = {"content": [{"token": delta["content"], "logprob": -0.5, "bytes": None, "top_logprobs": []}]}
+        logprobs = _logprobs([delta.get("content")], body)
         return {"index": index, **text, "logprobs": logprobs, "finish_reason": reason}
 
     if "prompt" not in body:
@@ -61,14 +75,13 @@ def _chat_choices(reply, body, index):
         for delta in reply.deltas(arguments):
             yield choice({"tool_calls": [{"index": number, "function": {"arguments": delta}}]}), 1
     if reply.ends:
-        yield choice({}, "tool_calls" if reply.calls and reply.reason == "stop" else reply.reason), 0
+        yield choice({}, _finish_reason(reply)), 0
 
 
 def openai_stream(replies, body):
     """One reply a choice, interleaved."""
     options = body.get("stream_options") or {}
-    kind = "text_completion" if "prompt" in body else "chat.completion.chunk"
-    envelope = {"id": "chatcmpl-scripted", "object": kind, "created": 1, "model": body.get("model"), "novel": [1]}
+    envelope = _envelope(body, "chat.completion.chunk")
     streams, tokens = [_chat_choices(reply, body, index) for index, reply in enumerate(replies)], 0
     while steps := [step for stream in streams if (step := next(stream, None))]:
         for choice, new_tokens in steps:
@@ -85,22 +98,59 @@ def openai_stream(replies, body):
         yield b"data: [DONE]\n\n"
 
 
-def openai_whole(reply, body):
-    calls = [
-        {"id": f"call_{number}", "type": "function", "function": {"name": name, "arguments": arguments}}
-        for number, (name, arguments) in enumerate(reply.calls)
-    ]
-    message = {"role": "assistant", "content": reply.content, "reasoning_content": reply.reasoning or None}
-    text = {"text": reply.content} if "prompt" in body else {"message": message | {"tool_calls": calls or None}}
-    choice = {"index": 0, **text, "finish_reason": "tool_calls" if calls else reply.reason}
-    return {"id": "whole", "created": 1, "model": body.get("model"), "choices": [choice], "usage": _usage(reply.tokens)}
+def openai_whole(reply, body, *further_choices):
+    replies = [reply, *further_choices]
+    choices = [_whole_choice(reply, body, index) for index, reply in enumerate(replies)]
+    usage = _usage(sum(reply.tokens for reply in replies))
+    return _envelope(body, "chat.completion") | {"choices": choices, "usage": usage}
+
+
+def _whole_choice(reply, body, index):
+    message = {"role": "assistant", "content": reply.content}
+    if reply.reasoning:
+        message["reasoning_content"] = reply.reasoning
+    if reply.calls:
+        message["tool_calls"] = [
+            {"id": f"call_{number}", "type": "function", "function": {"name": name, "arguments": arguments}}
+            for number, (name, arguments) in enumerate(reply.calls)
+        ]
+    text = {"text": reply.content} if "prompt" in body else {"message": message}
+    logprobs = _logprobs(reply.deltas(reply.content), body)
+    return {"index": index, **text, "logprobs": logprobs, "finish_reason": _finish_reason(reply)}
+
+
+def _message(body):
+    return {"id": "msg_scripted", "type": "message", "role": "assistant", "model": body.get("model"), "content": []}
+
+
+def _stop_reason(reply):
+    return "max_tokens" if reply.reason == "length" else "tool_use" if reply.calls else "end_turn"
+
+
+def _call_input(arguments):
+    """Where an API gives arguments as an object, those that were cut off are lost."""
+    try:
+        return json.loads(arguments)
+    except ValueError:
+        return {}
+
+
+def messages_whole(reply, body):
+    blocks = []
+    if reply.reasoning:
+        blocks.append({"type": "thinking", "thinking": reply.reasoning, "signature": ""})
+    if reply.content:
+        blocks.append({"type": "text", "text": reply.content})
+    for number, (name, arguments) in enumerate(reply.calls):
+        blocks.append({"type": "tool_use", "id": f"call_{number}", "name": name, "input": _call_input(arguments)})
+    usage = {"input_tokens": PROMPT_TOKENS, "output_tokens": reply.tokens}
+    return _message(body) | {"content": blocks, "stop_reason": _stop_reason(reply), "usage": usage, "novel": [1]}
 
 
 def messages_stream(replies, body):
     (reply,) = replies
     usage = {"input_tokens": PROMPT_TOKENS, "output_tokens": 0}
-    message = {"id": "msg_scripted", "type": "message", "role": "assistant", "model": body["model"], "content": []}
-    yield sse({"type": "message_start", "message": message | {"stop_reason": None, "usage": usage}})
+    yield sse({"type": "message_start", "message": _message(body) | {"stop_reason": None, "usage": usage}})
     blocks = [
         ({"type": "thinking", "thinking": "", "signature": ""}, "thinking_delta", "thinking", reply.reasoning),
         ({"type": "text", "text": ""}, "text_delta", "text", reply.content),
@@ -116,7 +166,7 @@ def messages_stream(replies, body):
         if reply.ends or index < len(blocks) - 1:
             yield sse({"type": "content_block_stop", "index": index})
     if reply.ends:
-        reason = "max_tokens" if reply.reason == "length" else "tool_use" if reply.calls else "end_turn"
+        reason = _stop_reason(reply)
         yield sse({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": reply.tokens}})
         yield sse({"type": "message_stop"})
 
@@ -141,7 +191,7 @@ def _items(reply):
 
 
 def _response_events(reply, body):
-    response = {"id": "resp_scripted", "object": "response", "created_at": 1, "model": body["model"], "output": []}
+    response = {"id": "resp_scripted", "object": "response", "created_at": 1, "model": body.get("model"), "output": []}
     yield "created", {"response": response | {"status": "in_progress"}}
     output, items = [], list(_items(reply))
     for index, (head, finished, name, text) in enumerate(items):
@@ -167,30 +217,48 @@ def _response_events(reply, body):
         yield status, {"response": response | {"status": status, "output": output, "usage": usage}}
 
 
+def responses_whole(reply, body):
+    *_, (_, last_event) = _response_events(reply, body)
+    return last_event["response"] | {"novel": [1]}
+
+
 def responses_stream(replies, body):
     for number, (kind, event) in enumerate(_response_events(replies[0], body)):
         yield sse({"type": f"response.{kind}", **event, "sequence_number": number})
 
 
+def _ollama_object(body, content="", **more):
+    said = {"response": content, **more}
+    if "prompt" not in body:
+        said = {"message": {"role": "assistant", "content": content, **more}}
+    return {"model": body.get("model"), "created_at": "2026-01-01T00:00:00Z", **said, "done": False}
+
+
+def _ollama_calls(reply):
+    return [{"function": {"name": name, "arguments": _call_input(arguments)}} for name, arguments in reply.calls]
+
+
+def _ollama_ending(reply):
+    return {"done": True, "done_reason": reply.reason, "prompt_eval_count": PROMPT_TOKENS, "eval_count": reply.tokens}
+
+
+def ollama_whole(reply, body):
+    more = {"thinking": reply.reasoning, "tool_calls": _ollama_calls(reply)}
+    said = _ollama_object(body, reply.content, **{name: value for name, value in more.items() if value})
+    return said | _ollama_ending(reply) | {"novel": [1]}
+
+
 def ollama_stream(replies, body):
     (reply,) = replies
 
-    def line(content="", done=False, counts=None, **more):
-        said = {"message": {"role": "assistant", "content": content, **more}}
-        if "prompt" in body:
-            said = {"response": content, **more}
-        fields = {"model": body["model"], "created_at": "2026-01-01T00:00:00Z", **said, "done": done, **(counts or {})}
+    def line(fields):
         return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
-    yield from (line(thinking=delta) for delta in reply.deltas(reply.reasoning))
-    yield from map(line, reply.deltas(reply.content))
-    for name, arguments in reply.calls if reply.ends else ():
-        yield line(tool_calls=[{"function": {"name": name, "arguments": json.loads(arguments)}}])
+    yield from (line(_ollama_object(body, thinking=delta)) for delta in reply.deltas(reply.reasoning))
+    yield from (line(_ollama_object(body, delta)) for delta in reply.deltas(reply.content))
     if reply.ends:
-        yield line(
-            done=True,
-            counts={"done_reason": reply.reason, "prompt_eval_count": PROMPT_TOKENS, "eval_count": reply.tokens},
-        )
+        yield from (line(_ollama_object(body, tool_calls=[call])) for call in _ollama_calls(reply))
+        yield line(_ollama_object(body) | _ollama_ending(reply))
 
 
 STREAMS = {
@@ -200,4 +268,12 @@ STREAMS = {
     "/v1/responses": responses_stream,
     "/api/chat": ollama_stream,
     "/api/generate": ollama_stream,
+}
+WHOLES = {
+    "/v1/chat/completions": openai_whole,
+    "/v1/completions": openai_whole,
+    "/v1/messages": messages_whole,
+    "/v1/responses": responses_whole,
+    "/api/chat": ollama_whole,
+    "/api/generate": ollama_whole,
 }

@@ -2,11 +2,11 @@
 
 import asyncio
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
-from testbed.dialects import STREAMS, openai_whole, sse
+from testbed.dialects import STREAMS, WHOLES, sse
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Scripted:
         if reply.status != 200:
             return web.json_response({"error": {"message": reply.content}}, status=reply.status)
         if not seen.body.get("stream", native):
-            return web.json_response(openai_whole(reply, seen.body))
+            return await _whole(request, seen, replies)
         await response.prepare(request)
         if reply.gate:
             await reply.gate.wait()
@@ -84,9 +84,33 @@ class Scripted:
         elif reply.dies == "reset":
             request.transport.close()
         elif reply.dies not in ("", "eof"):
-            error = {"error": {"message": reply.dies}} | ({"type": "error"} if "messages" in seen.path else {})
-            await response.write(json.dumps({"error": reply.dies}).encode() + b"\n" if native else sse(error))
+            error = _error(seen.path, reply.dies)
+            await response.write(json.dumps(error).encode() + b"\n" if native else sse(error))
         return response
+
+
+async def _whole(request, seen, replies):
+    first = replies[0]
+    if first.gate:
+        await first.gate.wait()
+    await asyncio.sleep(first.pause * first.tokens)
+    if first.hangs and not first.tokens:
+        await asyncio.Event().wait()
+    if first.dies in ("eof", "reset"):
+        request.transport.close()
+        return web.Response()
+    if first.dies:
+        return web.json_response(_error(seen.path, first.dies), status=500)
+    first, *others = [replace(reply, hangs=False, reason="length") if reply.hangs else reply for reply in replies]
+    return web.json_response(WHOLES[seen.path](first, seen.body, *others))
+
+
+def _error(path, message):
+    if path.startswith("/api/"):
+        return {"error": message}
+    if path == "/v1/messages":
+        return {"type": "error", "error": {"message": message}}
+    return {"error": {"message": message}}
 
 
 def _render(body):
