@@ -1,12 +1,10 @@
 """SmolLM2 from Hugging Face to GGUF. The conda package has no converter, and llama.cpp's own needs torch."""
 
 import json
-from pathlib import Path
 
 import gguf
 import numpy as np
 from gguf.utility import SafetensorsLocal
-from huggingface_hub import snapshot_download
 
 HYPERPARAMETERS = {
     "context_length": "max_position_embeddings",
@@ -20,8 +18,7 @@ HYPERPARAMETERS = {
 }
 
 
-def convert(repository, path):
-    folder = Path(snapshot_download(repository, allow_patterns=["config.json", "tokenizer*", "model.safe*"]))
+def convert(folder, path):
     config = json.loads((folder / "config.json").read_bytes())
     writer = gguf.GGUFWriter(path, "llama")
     for ours, theirs in HYPERPARAMETERS.items():

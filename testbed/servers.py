@@ -1,18 +1,22 @@
 """Starts servers on loopback, each as a context manager that gives its URL."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from testbed.install import model, program
+from testbed.install import ENGINES, HOME, checkpoint, model, program, python, triton
 
+MODEL = "smollm2"  # the name under which vLLM and SGLang serve it
+START_SECONDS = 400  # the first start of vLLM or SGLang on a busy machine takes minutes
 NO_STOP = ("no-stop", "--override-kv", "tokenizer.ggml.eos_token_id=int:0")  # a server that runs past the turn
+_COMMON_FLAGS = ("--host", "127.0.0.1", "--served-model-name", MODEL, "--dtype", "float32")
 
 
 def free_port():
@@ -22,23 +26,24 @@ def free_port():
 
 @contextmanager
 def running(command, ready_url, env=None):
-    """Runs a command until the block ends, and gives its process once `ready_url` answers."""
+    """Runs a command until the block ends, and gives its process once `ready_url` answers. Its children end with it."""
     with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | (env or {}))
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | (env or {}), process_group=0)
         try:
-            deadline = time.monotonic() + 120
+            deadline = time.monotonic() + START_SECONDS
             while not _answers(ready_url):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
-                    raise RuntimeError(f"{command[0]} did not start:\n{log.read().decode()[-2000:]}")
+                    raise RuntimeError(f"{command[0]} did not start:\n{log.read().decode()[-4000:]}")
                 time.sleep(0.1)
             yield process
         finally:
-            process.terminate()  # so that it ends its own children
-            try:
+            process.terminate()  # so that it can clean up
+            with suppress(subprocess.TimeoutExpired):
                 process.wait(15)
-            except subprocess.TimeoutExpired:
-                process.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
 
 
 def _answers(url):
@@ -50,18 +55,70 @@ def _answers(url):
 
 
 @contextmanager
-def llamacpp(variant="Q8_0", *flags):
-    port = free_port()
+def vllm(*flags, port=None, runner="cpu", env=None):
+    """vLLM on the CPU. The "gpu" runner is the one that GPUs use, interpreted: it is slow, but it can speculate."""
+    port = port or free_port()
     url = f"http://127.0.0.1:{port}"
-    server = [program("llama.cpp", "llama-server"), "-m", model(variant), "--port", str(port)]
+    command = [python("vllm").with_name("vllm"), "serve", checkpoint(), "--port", str(port), *_COMMON_FLAGS]
+    command += ["--enforce-eager", "--kv-cache-memory-bytes", "1G", "--block-size", "32", "--max-num-seqs", "8"]
+    command += ["--enable-prompt-tokens-details", *flags]
+    if runner == "gpu":
+        needed = _on_the_cpu(ENGINES / "vllm", triton()) | {"TRITON_INTERPRET": "1"}
+    else:
+        needed = _on_the_cpu(ENGINES / "vllm")
+    needed |= {"VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1", "VLLM_CACHE_ROOT": str(HOME / "vllm/cache")}
+    with running(command, f"{url}/health", needed | (env or {})):
+        yield url
+
+
+@contextmanager
+def sglang(*flags, port=None, env=None):
+    """SGLang on the CPU."""
+    port = port or free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [python("sglang"), "-m", "sglang.launch_server", "--model-path", checkpoint(), "--port", str(port)]
+    command += [*_COMMON_FLAGS, "--device", "cpu", "--attention-backend", "torch_native", "--sleep-on-idle"]
+    command += ["--max-total-tokens", "20000", "--max-running-requests", "8"]
+    command += ["--enable-metrics", "--enable-cache-report", *flags]
+    with tempfile.TemporaryDirectory() as folder:
+        needed = _on_the_cpu(ENGINES / "sglang") | {
+            "SGLANG_USE_CPU_ENGINE": "1",
+            "SGLANG_HOST_IP": "127.0.0.1",
+            # By a file, since torch's TCP store would listen on every interface.
+            "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{folder}/store",
+        }
+        with running(command, f"{url}/health", needed | (env or {})):
+            yield url
+
+
+def _on_the_cpu(*import_paths):
+    """The environment that keeps vLLM or SGLang on one core and on loopback, with its shim importable."""
+    inherited = os.environ.get("PYTHONPATH")
+    return {
+        "PYTHONPATH": os.pathsep.join(str(path) for path in (*import_paths, inherited) if path),
+        "PYTHONDONTWRITEBYTECODE": "",  # later starts are much faster with the bytecode of the first
+        "CUDA_VISIBLE_DEVICES": "",
+        "DO_NOT_TRACK": "1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",
+        "TOKENIZERS_PARALLELISM": "false",
+        "TORCHDYNAMO_DISABLE": "1",
+    }
+
+
+@contextmanager
+def llamacpp(variant="Q8_0", *flags, port=None, size="135M"):
+    port = port or free_port()
+    url = f"http://127.0.0.1:{port}"
+    server = [program("llama.cpp", "llama-server"), "-m", model(variant, size), "--port", str(port)]
     with running([*server, "-t", "1", "-np", "2", "-c", "4096", "-fa", "on", *flags], f"{url}/health"):
         yield url
 
 
 @contextmanager
-def ollama(**modelfiles):
+def ollama(port=None, **modelfiles):
     """Ollama with one model a keyword, each given as the lines of its Modelfile after FROM."""
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{port or free_port()}"
     binary = program("ollama", "ollama")
     with tempfile.TemporaryDirectory() as home:
         env = {"HOME": home, "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1"}

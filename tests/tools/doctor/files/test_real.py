@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -10,7 +9,7 @@ from rerail.guard.engines.client import Client, base_url
 from rerail.tools.doctor import files, restarts
 from rerail.tools.doctor.findings import Case, Findings
 from rerail.tools.trials.server import connect
-from testbed.install import model, program
+from testbed.install import checkpoint, model, program
 from testbed.servers import free_port, running
 from tests.tools.doctor.files.samples import causes, ids, setup_of
 from tests.tools.scan.logs import assistant, user
@@ -23,13 +22,9 @@ def llamacpp(port, flags):
 
 
 def test_the_publishers_folder_raises_nothing_and_templates_as_its_gguf_does(tmp_path):
-    from huggingface_hub import try_to_load_from_cache
-
     gguf = files.read_setup(model())
-    if not (config := try_to_load_from_cache("HuggingFaceTB/SmolLM2-135M-Instruct", "config.json")):
-        pytest.skip("The model was converted elsewhere.")
-    assert not causes(tmp_path, Path(config).parent, "vllm serve HuggingFaceTB/SmolLM2-135M-Instruct")
-    prompt = files.read_setup(Path(config).parent).templated([user("Hi")])
+    assert not causes(tmp_path, checkpoint(), "vllm serve HuggingFaceTB/SmolLM2-135M-Instruct")
+    prompt = files.read_setup(checkpoint()).templated([user("Hi")])
     assert prompt == gguf.templated([user("Hi")]) and prompt.endswith("Hi<|im_end|>\n<|im_start|>assistant\n")
 
 
