@@ -58,7 +58,9 @@ def serve(
     db: Annotated[
         str | None, _option("db", "A SQLite file or a PostgreSQL URL.", show_default="SQLite in your data folder")
     ] = None,
-    retention: Annotated[float | None, _option("retention", "Days to keep incidents.", show_default="30")] = None,
+    retention: Annotated[
+        float | None, _option("retention", "Days to keep incidents.", show_default="as last set, or 30")
+    ] = None,
     record: Annotated[bool, _option("record", "Keep failing requests too, prompts included.")] = False,
     replica: Annotated[
         str | None, _option("replica", "This guard's name in incidents.", show_default="host:port")

@@ -67,7 +67,7 @@ class Settings(Struct):
     retry_share: Annotated[float, Meta(ge=0, le=1)] = 0.25
     expose_admin: bool = False
     db: str | None = None
-    retention: Annotated[float, Meta(gt=0)] = 30
+    retention: Annotated[float, Meta(gt=0)] | None = None  # None keeps the database's own
     record: bool = False
     replica: str | None = None
     log_format: LogFormat = "text"

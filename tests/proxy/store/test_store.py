@@ -1,6 +1,8 @@
 """One suite for SQLite and PostgreSQL."""
 
 import asyncio
+import logging
+import stat
 from contextlib import ExitStack
 
 import msgspec
@@ -9,7 +11,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
-from rerail.proxy.store import Database, StoreError, StoreWriter, Totals, queries, schema, writer
+from rerail.proxy.store import Database, StoreError, StoreWriter, Totals, queries, retention, schema, writer
 from rerail.proxy.store import database as database_module
 from testbed import servers
 from testbed.dialects import Reply
@@ -25,10 +27,20 @@ def stored(database, selection=ALL):
     return queries.incidents(database, selection, None, with_requests=True)
 
 
+def insert_incidents(database, *ages):
+    """Past the writer, which would prune them. Each has its age in days as its onset."""
+    for days in ages:
+        row = msgspec.structs.asdict(incident(days, onset=days))
+        del row["request"]
+        with database.transaction() as connection:
+            connection.execute(schema.incidents.insert(), row | {"time": row["time"].timestamp()})
+
+
 def test_the_migrations_make_the_schema(database):
     with database.transaction() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": "rerail_version"})
         assert compare_metadata(context, schema.metadata) == []
+        assert context.get_current_revision() == schema.VERSION
 
 
 def test_a_newer_database_is_left_alone(location, database):
@@ -37,12 +49,12 @@ def test_a_newer_database_is_left_alone(location, database):
     with pytest.raises(StoreError, match="newer rerail"):
         stored(Database(location))
     with database.transaction() as connection:
-        connection.execute(text("UPDATE rerail_version SET version_num = '1'"))
+        connection.execute(text(f"UPDATE rerail_version SET version_num = '{schema.VERSION}'"))
 
 
 def test_incidents_come_back_whole_and_newest_first(database):
     old, new = incident(days_ago=2, model="'; DROP TABLE x; --"), incident(kind="garble", after="💥\n%s")
-    store = StoreWriter(database, 30)
+    store = StoreWriter(database)
     store.add(old, '{"prompt": "Hi"}')
     store.add(new)
     store.close()
@@ -53,16 +65,17 @@ def test_incidents_come_back_whole_and_newest_first(database):
 
 
 def test_no_value_blocks_the_store(database):
-    store = StoreWriter(database, 30)
+    store = StoreWriter(database)
     store.add(incident(after="\0\ud800", prompt_tokens=10**30))
     store.count(facets(model="\0"), Totals(1, saved_tokens=10**30))
     store.close()
     assert len(stored(database)) == 1 and queries.traffic(database, ALL, "kind")[("",)].replies == 1
 
 
-def test_old_rows_and_those_past_the_limits_go(database, monkeypatch):
-    monkeypatch.setattr(writer, "MAX_INCIDENTS", 3)
-    monkeypatch.setattr(writer, "MAX_REQUESTS", 1)
+def test_old_rows_and_those_past_the_limits_go_and_the_log_says_so(database, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "rerail")
+    monkeypatch.setitem(retention.MAX_ROWS, schema.incidents, 3)
+    monkeypatch.setitem(retention.MAX_ROWS, schema.requests, 1)
     monkeypatch.setattr(writer, "_PRUNE_EVERY", 0)
     store = StoreWriter(database, retention_days=7)
     for days in (0, 1, 2, 3, 8):
@@ -71,6 +84,76 @@ def test_old_rows_and_those_past_the_limits_go(database, monkeypatch):
     store.close()
     assert [(found.onset, found.request) for found in stored(database)] == [(0, {}), (1, None), (2, None)]
     assert queries.traffic(database, ALL, "kind") == {("",): Totals(4)}
+    assert "Deleted 1 of the rows in rerail_incidents: they were past the retention of 7 days." in caplog.messages
+    assert "Deleted 3 of the rows in rerail_requests: only the newest 1 are kept." in caplog.messages
+
+
+def test_a_request_that_cannot_wait_in_memory_is_logged(database, monkeypatch, caplog):
+    monkeypatch.setattr(writer, "MAX_WAITING_BYTES", 2)
+    store, written = StoreWriter(database), incident()
+    store.add(written, '{"prompt": "Hi"}')
+    store.close()
+    assert stored(database) == [written] and f"{written.id} is not recorded" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("retentions", "ages_left"),
+    [([None], [20]), ([365, None], [20, 40]), ([365, None, 7], []), ([7, 365, None], [20, 40])],
+)
+def test_the_retention_that_was_given_last_stays_in_force(database, retentions, ages_left):
+    for days in retentions[:-1]:
+        StoreWriter(database, days).close()
+    insert_incidents(database, 20, 40, 400)
+    StoreWriter(database, retentions[-1]).close()
+    assert [found.onset for found in stored(database)] == ages_left
+
+
+def test_a_running_guard_does_not_undo_a_newer_retention(database):
+    retention.prune(database, 7, starting=True)
+    retention.prune(database, 365, starting=True)
+    insert_incidents(database, 40)
+    retention.prune(database, 7, starting=False)
+    assert len(stored(database)) == 1
+
+
+def test_rows_of_schema_1_stay_until_a_retention_is_given(location, database, caplog):
+    caplog.set_level(logging.INFO, "rerail")
+    insert_incidents(database, 40, 400)
+    with database.transaction() as connection:
+        connection.execute(text("DROP TABLE rerail_settings"))
+        connection.execute(text("ALTER TABLE rerail_incidents DROP COLUMN keyed"))
+        connection.execute(text("UPDATE rerail_version SET version_num = '1'"))
+    StoreWriter(Database(location)).close()
+    assert len(stored(database)) == 2 and "until you give --retention" in caplog.text
+    StoreWriter(Database(location), 365).close()
+    assert len(stored(database)) == 1
+
+
+def test_a_reader_does_not_wait_for_a_writer(location, database):
+    insert_incidents(database, 0)
+    with database.transaction() as connection:
+        lock = "BEGIN IMMEDIATE" if database.file else "LOCK TABLE rerail_incidents IN EXCLUSIVE MODE"
+        connection.execute(text(lock))
+        assert len(stored(Database(location))) == 1
+
+
+@pytest.mark.parametrize("removed", ["rerail.db*", "rerail.db"])
+async def test_a_removed_file_is_made_again_and_reported(tmp_path, caplog, removed):
+    path = tmp_path / "rerail.db"
+    stores = [StoreWriter(Database(str(path))) for _ in range(2)]
+    for store in stores:
+        store.add(incident())
+    await until(lambda: len(stored(Database(str(path)))) == 2)
+    for file in tmp_path.glob(removed):
+        file.unlink()
+    for store in stores:
+        store.add(incident(kind="garble"))
+    await until(lambda: not any(store.waiting for store in stores))
+    for store in stores:
+        store.close()
+    assert [found.kind for found in stored(Database(str(path)))] == ["garble", "garble"]
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert any(record.levelno == logging.ERROR and "was removed" in record.getMessage() for record in caplog.records)
 
 
 async def test_incidents_wait_for_a_locked_database_and_the_overflow_is_counted(location, database, monkeypatch):
@@ -79,7 +162,7 @@ async def test_incidents_wait_for_a_locked_database_and_the_overflow_is_counted(
     lost = []
     with database.transaction() as connection:
         connection.execute(text("BEGIN IMMEDIATE" if database.file else "LOCK TABLE rerail_incidents"))
-        store = StoreWriter(Database(location), 30, on_lost=lost.append)
+        store = StoreWriter(Database(location), on_lost=lost.append)
         for _ in range(5):
             store.add(incident())
         assert "lock" in await until(lambda: store.problem)
@@ -119,7 +202,7 @@ async def test_two_guards_write_at_once_and_share_their_salts(location, database
 
 @pytest.mark.real
 async def test_the_store_outlives_a_restart_of_postgresql(postgres):
-    store, written = StoreWriter(Database(postgres.url), 30), incident()
+    store, written = StoreWriter(Database(postgres.url)), incident()
     postgres.stop()
     try:
         store.add(written)

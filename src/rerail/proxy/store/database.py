@@ -1,6 +1,7 @@
 """Opening the database, and the few places where SQLite and PostgreSQL differ."""
 
 import contextlib
+import logging
 import re
 import threading
 from collections.abc import Iterator
@@ -10,14 +11,19 @@ from typing import Any
 import platformdirs
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Table, create_engine, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
+from rerail.proxy.store import schema
+
 WAIT = 5  # seconds, for a connection or a lock
 _MIGRATION_LOCK = 7245
 _ALEMBIC = threading.Lock()  # it keeps its context in a global
+
+log = logging.getLogger("rerail")
 
 
 class StoreError(Exception):
@@ -37,12 +43,16 @@ class Database:
         except ImportError:
             raise StoreError('PostgreSQL needs a driver: install rerail with its "postgres" extra.') from None
         self._migrated = False
+        self._inode: int | None = None
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Connection]:
         try:
-            if not self._migrated:
+            if self.file:
+                self._follow_file(self.file)
+            if not self._migrated and not self._is_current():
                 self._migrate()
+            self._migrated = True
             with self._engine.begin() as connection:
                 if not self.file:
                     connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{WAIT}s'")
@@ -56,11 +66,25 @@ class Database:
                 f"Cannot use {self.name}: {cause.rstrip('.')}. Check it, or name another with --db."
             ) from None
 
+    def _follow_file(self, file: Path) -> None:
+        """Makes the file if there is none. SQLite would go on writing into one that was removed or replaced."""
+        if not file.exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.touch(mode=0o600)
+        before, self._inode = self._inode, file.stat().st_ino
+        if before not in (None, self._inode):
+            log.error("%s was removed or replaced while in use. Incidents now go to the new file.", self.name)
+            self._engine.dispose()
+            self._migrated = False
+
+    def _is_current(self) -> bool:
+        """Whether the schema is the newest. This takes no lock, so a reader never waits for a writer."""
+        with self._engine.connect() as connection:
+            context = MigrationContext.configure(connection, opts={"version_table": "rerail_version"})
+            return context.get_current_revision() == schema.VERSION
+
     def _migrate(self) -> None:
-        """Under a lock, because replicas start together."""
-        if self.file and not self.file.exists():
-            self.file.parent.mkdir(parents=True, exist_ok=True)
-            self.file.touch(mode=0o600)
+        """Upgrades the schema under a lock, because replicas start together."""
         with _ALEMBIC, self._engine.begin() as connection:
             if self.file:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")  # readers and a writer at once
@@ -70,7 +94,6 @@ class Database:
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", "rerail.proxy.store:migrations")
             command.upgrade(config, "head")
-        self._migrated = True
 
     def insert(self, table: Table) -> Any:
         """An INSERT that has ON CONFLICT."""

@@ -21,17 +21,14 @@ def as_report(incidents: list[StoredIncident], *, cut_short: bool) -> Report:
 
 
 def as_detail(incident: StoredIncident) -> Report:
+    title = f"{incident.kind.capitalize()} in {incident.channel}, {incident.action}"
     blocks: list[Block] = [
-        Excerpt(title(incident), incident.reason, incident.before, incident.after),
+        Excerpt(title, incident.reason, incident.before, incident.after),
         Table(["Attempt", "Outcome"], attempts(incident)),
         Table(["Fact", "Value"], list(facts(incident).items())),
-        *(Sentence(hint, "note") for hint in (*hints(incident), to_the_doctor(incident))),
+        *(Sentence(hint, "note") for hint in (*hints(incident), next_step(incident))),
     ]
     return Report(f"Incident {incident.id}", blocks, {"incidents": [msgspec.to_builtins(incident)]})
-
-
-def title(incident: StoredIncident) -> str:
-    return f"{incident.kind.capitalize()} in {incident.channel}, {incident.action}"
 
 
 def attempts(incident: StoredIncident) -> list[tuple[str, str]]:
@@ -64,11 +61,13 @@ def facts(incident: StoredIncident) -> dict[str, str]:
 
 
 def hints(incident: StoredIncident) -> list[str]:
-    history = "The history held degenerate text too, which --clean-history takes out."
-    return [hint for hint in (incident.advice, history * bool(incident.degenerate_history)) if hint]
+    found = [incident.advice] if incident.advice else []
+    if incident.degenerate_history:
+        found.append("The history held degenerate text too, which --clean-history takes out.")
+    return found
 
 
-def to_the_doctor(incident: StoredIncident) -> str:
+def next_step(incident: StoredIncident) -> str:
     if not incident.request:
         return "To find the cause: rerail doctor URL. With rerail serve --record, it can replay the next such request."
     export = f"rerail incidents {incident.id[:8]} --output incident.json"

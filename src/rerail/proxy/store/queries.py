@@ -37,6 +37,7 @@ class Selection:
     kind: str | None = None
     id: str | None = None  # or the start of one
     step: int = SLOT  # seconds, to which traffic is rounded
+    with_keyed: bool = True  # also the incidents of engines that need a key
 
     def conditions(self, table: Table) -> Iterator[ColumnElement[bool]]:
         if table is schema.traffic:
@@ -58,6 +59,8 @@ def incidents(
     """The newest first."""
     table, requests = schema.incidents, schema.requests
     query = select(table).where(*selection.conditions(table)).order_by(table.c.time.desc()).limit(limit)
+    if not selection.with_keyed:
+        query = query.where(table.c.keyed.is_not(True))
     if with_requests:
         query = query.add_columns(requests.c.body).outerjoin_from(table, requests, requests.c.id == table.c.id)
     with database.transaction() as connection:
@@ -66,6 +69,7 @@ def incidents(
 
 def _incident(row: dict[str, Any]) -> StoredIncident:
     body = row.pop("body", None)
+    del row["keyed"]
     row["time"] = datetime.fromtimestamp(row["time"], UTC)
     return StoredIncident(**row, request=msgspec.json.decode(body) if body else None)
 

@@ -69,7 +69,9 @@ class Totals(NamedTuple):
 
 
 def cache_facet(cached_tokens: int | None) -> str:
-    return "unknown" if cached_tokens is None else "hit" if cached_tokens else "miss"
+    if cached_tokens is None:
+        return "unknown"
+    return "hit" if cached_tokens else "miss"
 
 
 def load_facet(concurrent: int) -> str:

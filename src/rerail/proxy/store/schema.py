@@ -4,6 +4,7 @@ from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, MetaData, Tabl
 
 from rerail.proxy.store.records import Facets, Totals
 
+VERSION = "2"
 metadata = MetaData()
 
 incidents = Table(
@@ -20,6 +21,7 @@ incidents = Table(
     *(Column(name, Double) for name in ("draft_acceptance", "usual_draft_acceptance")),
     Column("retries", JSON),
     Column("degenerate_history", Boolean),
+    Column("keyed", Boolean),  # its engine needed a key, so only a visitor with the token may see it
 )
 
 # Apart from the incidents, because they are large and are kept for fewer of them.
@@ -48,3 +50,5 @@ salts = Table(
     Column("time", Double, nullable=False, index=True),
     Column("salt", Text),
 )
+
+settings = Table("rerail_settings", metadata, Column("name", Text, primary_key=True), Column("value", Double))

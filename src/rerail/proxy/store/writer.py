@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 from itertools import product
 
 import msgspec
-from sqlalchemy import Connection, Table, delete, select
+from sqlalchemy import select
 
-from rerail.proxy.store import schema
+from rerail.proxy.store import retention, schema
 from rerail.proxy.store.database import WAIT, Database, StoreError
 from rerail.proxy.store.records import WIDTHS, Facets, StoredIncident, Totals
 
 EVERY = 0.5  # seconds
-MAX_INCIDENTS, MAX_REQUESTS, MAX_SALTS = 1_000_000, 1_000, 100_000  # kept, however young
 MAX_WAITING, MAX_WAITING_BYTES = 10_000, 128 * 2**20  # while the database cannot be written
 _PRUNE_EVERY = 600
 _CLOCK_SKEW = 60  # between replicas
@@ -47,19 +46,22 @@ class _Batch:
 
 
 class StoreWriter:
-    """`on_lost` hears of incidents that will never be stored, and `on_salt` of salts that any guard has given."""
+    """Stores what it is given, and `retention_days` as the database's retention.
+
+    `on_lost` is called for incidents that will never be stored, and `on_salt` for salts that any guard has given.
+    """
 
     def __init__(
         self,
         database: Database,
-        retention_days: float,
+        retention_days: float | None = None,
         on_lost: Callable[[int], object] = lambda count: None,
         on_salt: Callable[[str, str], object] = lambda conversation, salt: None,
     ) -> None:
         self.problem = ""
-        self._database, self._retention = database, retention_days * 86_400
+        self._database, self._retention_days = database, retention_days
         self._on_lost, self._on_salt = on_lost, on_salt
-        self._batch, self._in_hand = _Batch(), _Batch()
+        self._batch, self._writing = _Batch(), _Batch()
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._pruned = self._salts_read = 0.0
@@ -68,11 +70,11 @@ class StoreWriter:
 
     @property
     def waiting(self) -> int:
-        return len(self._batch.incidents) + len(self._in_hand.incidents)
+        return len(self._batch.incidents) + len(self._writing.incidents)
 
-    def add(self, incident: StoredIncident, request: str | None = None) -> None:
+    def add(self, incident: StoredIncident, request: str | None = None, *, keyed: bool = False) -> None:
         row = {name: _storable(value) for name, value in msgspec.structs.asdict(incident).items() if name != "request"}
-        row["time"] = incident.time.timestamp()
+        row |= {"time": incident.time.timestamp(), "keyed": keyed}
         with self._lock:
             if self.waiting >= MAX_WAITING:
                 self._on_lost(1)
@@ -82,6 +84,8 @@ class StoreWriter:
             if request and batch.request_bytes + len(request) <= MAX_WAITING_BYTES / 2:
                 batch.requests.append({"id": incident.id, "time": row["time"], "body": request})
                 batch.request_bytes += len(request)
+            elif request:
+                log.warning("The request of incident %s is not recorded: too much waits for the database.", incident.id)
 
     def count(self, facets: Facets, totals: Totals) -> None:
         with self._lock:
@@ -117,14 +121,13 @@ class StoreWriter:
             self._closing.wait(EVERY)
 
     def _flush(self) -> None:
-        self._write(self._in_hand)  # what failed before, and else nothing
+        self._write(self._writing)  # the batch that failed last time, if any
         with self._lock:
-            self._in_hand, self._batch = self._batch, _Batch()
-        self._write(self._in_hand)
+            self._writing, self._batch = self._batch, _Batch()
+        self._write(self._writing)
         self._read_salts()
         if time.time() > self._pruned + _PRUNE_EVERY:
-            with self._database.transaction() as connection:
-                self._prune(connection)
+            retention.prune(self._database, self._retention_days, starting=not self._pruned)
             self._pruned = time.time()
 
     def _write(self, batch: _Batch) -> None:
@@ -143,7 +146,7 @@ class StoreWriter:
             for statement, rows in statements:
                 if rows:
                     connection.execute(statement, rows)
-        self._in_hand = _Batch()
+        self._writing = _Batch()
 
     def _read_salts(self) -> None:
         now, salts = time.time(), schema.salts.c
@@ -153,23 +156,11 @@ class StoreWriter:
                 self._on_salt(conversation, salt)
         self._salts_read = now
 
-    def _prune(self, connection: Connection) -> None:
-        expired = time.time() - self._retention
-        connection.execute(delete(schema.traffic).where(schema.traffic.c.slot + schema.traffic.c.width < expired))
-        limits: dict[Table, int] = {
-            schema.incidents: MAX_INCIDENTS,
-            schema.requests: MAX_REQUESTS,
-            schema.salts: MAX_SALTS,
-        }
-        for table, limit in limits.items():
-            first_too_many = connection.scalar(
-                select(table.c.time).order_by(table.c.time.desc()).offset(limit).limit(1)
-            )
-            connection.execute(delete(table).where(table.c.time <= max(expired, first_too_many or 0)))
-
 
 def _storable(value: object) -> object:
     """One value that PostgreSQL refuses would block every incident behind it."""
     if isinstance(value, str):
         return value[:2000].replace("\0", "␀").encode(errors="replace").decode()
-    return max(-(2**40), min(value, 2**40)) if type(value) is int else value
+    if type(value) is int:
+        return max(-(2**40), min(value, 2**40))
+    return value

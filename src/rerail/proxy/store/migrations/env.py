@@ -1,4 +1,4 @@
-"""Alembic runs this file, with the connection that `Database.migrate` has locked."""
+"""Alembic runs this file, with the connection that `Database._migrate` has locked."""
 
 from alembic import context
 
