@@ -2,12 +2,19 @@ import pytest
 from scipy.stats import binomtest
 
 from rerail.report import Rate, bucket_of, percent
+from rerail.report.rates import fisher_test
 
 
 @pytest.mark.parametrize(("failures", "replies"), [(0, 1), (0, 198), (1, 67), (73, 21_504), (5, 5)])
 def test_the_interval_is_wilsons(failures, replies):
     rate = Rate(failures, replies)
     assert (rate.low, rate.high) == pytest.approx(binomtest(failures, replies).proportion_ci(method="wilson"))
+
+
+def test_fishers_test_is_one_sided_and_exact_at_a_threshold():
+    assert fisher_test(Rate(3, 3), Rate(0, 3)) == 1 / 20
+    assert fisher_test(Rate(5, 5), Rate(0, 5)) == pytest.approx(1 / 252)
+    assert fisher_test(Rate(0, 5), Rate(5, 5)) == fisher_test(Rate(), Rate()) == 1
 
 
 def test_no_replies_say_nothing():

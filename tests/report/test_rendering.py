@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
 from rerail.cli.output import FormatOption, OutputOption, emit
-from rerail.report import Excerpt, Heading, Rate, RateChart, Report, Sentence, ShareChart, Table, render
+from rerail.report import Excerpt, Heading, Rate, Report, Sentence, Table, rate_table, render
 
 HOSTILE = "\x1b[2J\x9b\u202e\ud800<script>alert(1)</script> [red]![a](http://x.test/a) | ``` \n# *b* &amp;"
 
@@ -46,14 +46,17 @@ def test_text_never_changes_the_structure(text):
 
 
 def test_a_page_has_its_charts_inside():
-    charts = RateChart("Model", {HOSTILE: Rate(3, 40)}), ShareChart("Script", ["A", "B"], {HOSTILE: [0.25, 1.0]})
+    charts = (
+        rate_table("Model", {HOSTILE: Rate(3, 40)}),
+        Table(["Script", "A", "B"], [[HOSTILE, "25%", "100%"]], shares=[[0.25, 1.0]]),
+    )
     found = tags(render(saying("title", *charts), "html"))
     assert found.count("svg") == 2
     assert not {"script", "link", "img"} & set(found)
 
 
 def test_text_shows_the_onset_and_the_rates():
-    blocks = [Excerpt("log:3", "", "good ", "[bad]"), RateChart("Model", {"glm": Rate(1, 2000)})]
+    blocks = [Excerpt("log:3", "", "good ", "[bad]"), rate_table("Model", {"glm": Rate(1, 2000)})]
     text = render(Report("title", blocks, {}), "text")
     assert "good ▶[bad]" in text
     assert text.splitlines()[-1].split() == ["glm", "2,000", "1", "0.05%", "<0.01%", "to", "0.3%"]

@@ -1,16 +1,6 @@
 """Rates, intervals and the four output formats, for every command that reports. Importing it loads nothing heavy."""
 
-from rerail.report.document import (
-    Block,
-    Excerpt,
-    Heading,
-    IntervalChart,
-    RateChart,
-    Report,
-    Sentence,
-    ShareChart,
-    Table,
-)
+from rerail.report.document import Block, Excerpt, Heading, Report, Sentence, Table, rate_table, sections
 from rerail.report.formats import Format, render
 from rerail.report.lengths import BUCKETS, bucket_of
 from rerail.report.rates import Rate
@@ -22,16 +12,15 @@ __all__ = [
     "Excerpt",
     "Format",
     "Heading",
-    "IntervalChart",
     "Rate",
-    "RateChart",
     "Report",
     "Sentence",
-    "ShareChart",
     "Table",
     "bucket_of",
     "counted",
     "percent",
     "printable",
+    "rate_table",
     "render",
+    "sections",
 ]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rerail.report.document import IntervalChart, RateChart, ShareChart
+from rerail.report.document import Table
 
 _WIDTH, _ROW = 340, 32  # a row is as high as in page.css
 _COLOURS = ["#3b82c4", "#e08a2e", "#5a9e6f", "#9270c0"]
@@ -16,30 +16,25 @@ _CONFIG = {
 }
 
 
-def as_svg(chart: RateChart | ShareChart | IntervalChart) -> str:
+def as_svg(table: Table) -> str:
     import vl_convert  # starts a JavaScript engine
 
-    rows = len(chart.table.rows)
-    spec = _shares(chart) if isinstance(chart, ShareChart) else _intervals(chart)
+    spec = _shares(table) if table.shares else _intervals(table)
     spec["encoding"]["y"] = {"field": "row", "type": "ordinal", "axis": None}
-    legend = _ROW if isinstance(chart, ShareChart) else 0
     frame = {
         "width": _WIDTH,
-        "height": _ROW * rows,
+        "height": _ROW * len(table.rows),
         "autosize": "none",
-        "padding": {"top": _ROW, "left": 16, "right": 20, "bottom": legend},
+        "padding": {"top": _ROW, "left": 16, "right": 20, "bottom": _ROW if table.shares else 0},  # for the legend
         "background": None,
         "config": _CONFIG,
     }
-    return vl_convert.vegalite_to_svg(spec | frame, allowed_base_urls=[]) if rows else ""
+    return vl_convert.vegalite_to_svg(spec | frame, allowed_base_urls=[])
 
 
-def _intervals(chart: RateChart | IntervalChart) -> dict[str, Any]:
-    if isinstance(chart, RateChart):
-        spans, axis = [(r.value, r.low, r.high, chart.alarming and r.failures > 0) for r in chart.rates.values()], _AXIS
-    else:
-        spans, axis = list(chart.spans), _AXIS | {"gridOpacity": _ZERO_STANDS_OUT}
-    values = [dict(zip(("rate", "low", "high", "bad"), span, strict=True), row=row) for row, span in enumerate(spans)]
+def _intervals(table: Table) -> dict[str, Any]:
+    fields, axis = ("rate", "low", "high", "bad"), _AXIS | {"gridOpacity": _ZERO_STANDS_OUT}
+    values = [dict(zip(fields, span, strict=True), row=row) for row, span in enumerate(table.spans)]
     interval = {"x": {"field": "low", "type": "quantitative", "axis": axis}, "x2": {"field": "high"}}
     point = {"x": {"field": "rate", "type": "quantitative"}}
     return {
@@ -52,18 +47,19 @@ def _intervals(chart: RateChart | IntervalChart) -> dict[str, Any]:
     }
 
 
-def _shares(chart: ShareChart) -> dict[str, Any]:
+def _shares(table: Table) -> dict[str, Any]:
+    names = list(table.columns[1:])
     values = [
         {"row": row, "series": series, "share": share}
-        for row, shares in enumerate(chart.shares.values())
-        for series, share in zip(chart.series, shares, strict=True)
+        for row, shares in enumerate(table.shares)
+        for series, share in zip(names, shares, strict=True)
     ]
     return {
         "data": {"values": values},
         "mark": {"type": "bar", "cornerRadiusEnd": 2},
         "encoding": {
             "x": {"field": "share", "type": "quantitative", "axis": _AXIS, "scale": {"domain": [0, 1]}},
-            "yOffset": {"field": "series", "sort": list(chart.series)},
-            "color": {"field": "series", "scale": {"domain": list(chart.series), "range": _COLOURS}},
+            "yOffset": {"field": "series", "sort": names},
+            "color": {"field": "series", "scale": {"domain": names, "range": _COLOURS}},
         },
     }

@@ -1,7 +1,7 @@
 """What a report says, apart from how it looks. Every string is plain text: the renderers escape it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -25,8 +25,12 @@ class Sentence:
 
 @dataclass(frozen=True)
 class Table:
+    """In HTML, a chart beside it shows either the `spans` or the `shares` of its rows."""
+
     columns: Sequence[str]
     rows: Sequence[Sequence[str | int | None]]
+    spans: Sequence[tuple[float, float, float, bool]] = ()  # a value, its two bounds, and whether it is alarming
+    shares: Sequence[Sequence[float]] = ()  # one for each column after the first
 
     @property
     def cells(self) -> list[list[str]]:
@@ -49,46 +53,7 @@ class Excerpt:
     after: str
 
 
-@dataclass(frozen=True)
-class RateChart:
-    """Rates with their intervals, by some `facet` such as "Model". Without pictures, it is its table."""
-
-    facet: str
-    rates: Mapping[str, Rate]
-    counting: str = "Failed"
-    alarming: bool = True  # what is counted is bad
-
-    @property
-    def table(self) -> Table:
-        rows: list[list[str | int]] = [
-            [label, rate.replies, rate.failures, percent(rate.value), rate.interval]
-            for label, rate in self.rates.items()
-        ]
-        return Table([self.facet, "Replies", self.counting, "Rate", "95% interval"], rows)
-
-
-@dataclass(frozen=True)
-class ShareChart:
-    """How each of several `series` divides over a facet. A label has one share for each series."""
-
-    facet: str
-    series: Sequence[str]
-    shares: Mapping[str, Sequence[float]]
-
-    @property
-    def table(self) -> Table:
-        return Table([self.facet, *self.series], [[label, *map(percent, row)] for label, row in self.shares.items()])
-
-
-@dataclass(frozen=True)
-class IntervalChart:
-    """A table of differences between shares. A row's span is its value, its two bounds and whether it is alarming."""
-
-    table: Table
-    spans: Sequence[tuple[float, float, float, bool]]
-
-
-Block = Heading | Sentence | Table | Excerpt | RateChart | ShareChart | IntervalChart
+Block = Heading | Sentence | Table | Excerpt
 
 
 @dataclass(frozen=True)
@@ -98,3 +63,19 @@ class Report:
     title: str
     blocks: Sequence[Block]
     data: Mapping[str, Any]
+
+
+def rate_table(facet: str, rates: Mapping[str, Rate], counting: str = "Failed", *, alarming: bool = True) -> Table:
+    """Rates with their intervals, by some `facet` such as "Model". `alarming` says that what is counted is bad."""
+    return Table(
+        [facet, "Replies", counting, "Rate", "95% interval"],
+        [[label, rate.replies, rate.failures, percent(rate.value), rate.interval] for label, rate in rates.items()],
+        spans=[(rate.value, *rate.bounds(), alarming and rate.failures > 0) for rate in rates.values()],
+    )
+
+
+def sections(contents: Mapping[str, Iterable[Block]]) -> Iterator[Block]:
+    """Puts each title above its blocks, and leaves out the sections that have none."""
+    for title, blocks in contents.items():
+        if content := list(blocks):
+            yield from (Heading(title), *content)

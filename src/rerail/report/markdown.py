@@ -2,7 +2,7 @@
 
 import re
 
-from rerail.report.document import ONSET_MARK, Block, Excerpt, Heading, Report, Sentence, Table
+from rerail.report.document import ONSET_MARK, Block, Excerpt, Heading, Report, Sentence
 from rerail.report.words import printable
 
 # Markup anywhere, what would begin a list, and what a forge would turn into a link.
@@ -21,9 +21,8 @@ def _block(block: Block) -> str:
     if isinstance(block, Excerpt):
         quote = _fenced(block.before + ONSET_MARK + block.after) if block.before or block.after else ""
         return "\n\n".join(filter(None, [f"**{_escaped(block.title)}**", _escaped(block.detail), quote]))
-    table = block if isinstance(block, Table) else block.table
-    header, *body = ([_escaped(cell) for cell in row] for row in [table.columns, *table.cells])
-    rule = ["--:" if numeric else "---" for numeric in table.numeric]
+    header, *body = ([_escaped(cell) for cell in row] for row in [block.columns, *block.cells])
+    rule = ["--:" if numeric else "---" for numeric in block.numeric]
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *body])
 
 

@@ -47,9 +47,7 @@ def _block(block: Block) -> str:
         before, after = (_escaped(text, keep="\n\t") for text in (block.before, block.after))
         quote = f"<pre><span>{before}</span><mark>{after}</mark></pre>" if before or after else ""
         return f"<article><h3>{_escaped(block.title)}</h3><p>{_escaped(block.detail)}</p>{quote}</article>"
-    if isinstance(block, Table):
-        return _table(block)
-    return f"<figure>{_table(block.table)}{as_svg(block)}</figure>"
+    return f"<figure>{_table(block)}{as_svg(block)}</figure>" if block.spans or block.shares else _table(block)
 
 
 def _table(table: Table) -> str:

@@ -36,7 +36,7 @@ def _block(block: Block) -> RenderableType:
         lines = [Text(printable(block.detail))] if block.detail else []
         lines += [quote] if block.before or block.after else []
         return Group(Text(printable(block.title), "bold"), Padding.indent(Group(*lines), 2))
-    return _table(block if isinstance(block, Table) else block.table)
+    return _table(block)
 
 
 def _table(table: Table) -> RichTable:

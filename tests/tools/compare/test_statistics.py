@@ -3,7 +3,7 @@ from scipy.stats import binomtest
 
 from benchmarks.compare_simulation import World, coverage, gate_fails
 from rerail.report import Rate
-from rerail.tools.compare.intervals import paired_difference, rate_of, rate_of_count, unpaired_difference
+from rerail.tools.compare.intervals import paired_difference, rate_of, unpaired_difference
 from rerail.tools.compare.plan import forecast
 from rerail.tools.compare.power import detectable, replies_needed
 from rerail.tools.compare.workload import Settings
@@ -12,10 +12,9 @@ CLINGING = World("clinging", 0.15, prompts=15, repeats=6, clinging=0.5)
 
 
 @pytest.mark.parametrize(("failures", "replies"), [(0, 1), (0, 50), (3, 50), (50, 50), (73, 21504)])
-def test_independent_replies_get_the_clopper_pearson_interval(failures, replies):
-    exact = binomtest(failures, replies).proportion_ci()
-    for rate in rate_of((n, n < failures) for n in range(replies)), rate_of_count(Rate(failures, replies)):
-        assert (rate.low, rate.high) == pytest.approx(tuple(exact))
+def test_independent_replies_get_the_interval_that_scan_gives(failures, replies):
+    rate = rate_of((n, n < failures) for n in range(replies))
+    assert rate.bounds() == pytest.approx(tuple(binomtest(failures, replies).proportion_ci(method="wilson")))
 
 
 @pytest.mark.parametrize(("worse", "better"), [(5, 0), (6, 0), (2, 12), (20, 9), (7, 7)])
@@ -27,7 +26,7 @@ def test_independent_pairs_get_mcnemars_test_and_an_interval_that_agrees(worse, 
 
 def test_copies_of_a_reply_add_nothing():
     once = list(enumerate([1] * 4 + [0] * 16))
-    assert rate_of(once * 50).bounds == pytest.approx(rate_of(once).bounds)
+    assert rate_of(once * 50).bounds() == pytest.approx(tuple(binomtest(4, 20).proportion_ci()))
     assert paired_difference(once * 50)[:4] == pytest.approx(paired_difference(once)[:4])
 
 
@@ -37,7 +36,7 @@ def test_a_small_rise_on_every_prompt_is_found():
 
 def test_published_counts_differ_as_by_fishers_test():
     """Which gives p = 0.017 and p = 0.30."""
-    siblings, other = rate_of_count(Rate(73, 21504)), (rate_of_count(Rate(count, 21504)) for count in (46, 60))
+    siblings, other = Rate(73, 21504), (Rate(count, 21504) for count in (46, 60))
     assert [unpaired_difference(siblings, rate).high < 0 for rate in other] == [True, False]
 
 

@@ -9,7 +9,7 @@ from rerail.lab.faults.speculation import Speculation
 from rerail.lab.sweep.figures import Estimate, Figures
 from rerail.lab.sweep.plan import Plan
 from rerail.lab.sweep.run import Result
-from rerail.report import Block, Heading, IntervalChart, RateChart, Report, Sentence, Table, counted, percent
+from rerail.report import Block, Heading, Report, Sentence, Table, counted, percent, rate_table
 from rerail.tools.logs import accounts
 from rerail.tools.logs.source import Source
 
@@ -41,18 +41,18 @@ def _blocks(plan: Plan, figures: Sequence[Figures]) -> Iterator[Block]:
         each.cell.label.removeprefix(shared) + (f" at {each.length:,}" if each.length else ""): each for each in figures
     }
     yield Heading("Agreement with the faultless model")
-    agreement = Table(
+    yield Table(
         ["Cell", "KV bits", "Weight bits", "KL", "KL to first", "Top-1"],
         [[label, *_agreement(each)] for label, each in rows.items()],
+        spans=[(*each.top1, False) for each in figures],
     )
-    yield IntervalChart(agreement, [(*each.top1, False) for each in figures])
     yield Sentence(
         "KL is in nats a token, while decoding the faultless model's replies. In brackets are 95% intervals. "
         "KL to first divides by the first fault's on the same replies: an interval that holds 1 shows no difference.",
         "note",
     )
     yield Heading("Failures")
-    yield RateChart("Cell", {label: each.rate for label, each in rows.items()})
+    yield rate_table("Cell", {label: each.rate for label, each in rows.items()})
     if drafting := {label: each for label, each in rows.items() if each.cell.find(Speculation)}:
         yield Heading("Draft tokens accepted")
         yield Table(

@@ -67,15 +67,4 @@ def _arm(figures: Figures) -> Json:
 
 
 def _rates(rates: Rates) -> Json:
-    """Not every measure counts failures."""
-    return {
-        measure: {
-            "replies": rate.replies,
-            "count": rate.failures,
-            "rate": rate.value,
-            "low": rate.low,
-            "high": rate.high,
-        }
-        for measure, rate in rates.items()
-        if rate.replies
-    }
+    return {measure: rate.as_json(counting="count") for measure, rate in rates.items() if rate.replies}

@@ -6,15 +6,9 @@ from dataclasses import dataclass, field
 
 from rerail.guard.detection import KINDS
 from rerail.report import BUCKETS, Rate, bucket_of
+from rerail.report.rates import ALPHA
 from rerail.tools.compare.arms import Published
-from rerail.tools.compare.intervals import (
-    ALPHA,
-    Difference,
-    paired_difference,
-    rate_of,
-    rate_of_count,
-    unpaired_difference,
-)
+from rerail.tools.compare.intervals import Difference, paired_difference, rate_of, unpaired_difference
 from rerail.tools.compare.result import Result
 from rerail.tools.compare.saved import Measured
 
@@ -50,7 +44,7 @@ def figures_of(arms: Sequence[Measured | Published]) -> list[Figures]:
         names[name] += 1
         figures.append(_figures(name if names[name] == 1 else f"{name} ({names[name]})", arm, measures))
     for other in figures[1:]:
-        other.differences = _differences(arms[0], other.source, ALPHA / (len(arms) - 1))
+        other.differences = _differences(figures[0], other, ALPHA / (len(arms) - 1))
     return figures
 
 
@@ -66,7 +60,7 @@ def _is_kind(kind: str) -> Measure:
 
 def _figures(name: str, arm: Measured | Published, measures: dict[str, Measure]) -> Figures:
     if isinstance(arm, Published):
-        return Figures(name, arm, {LIMITED: rate_of_count(arm.limited)})
+        return Figures(name, arm, {LIMITED: arm.limited})
     replies = arm.replies
 
     def by(labels: Iterable[str], label_of: Callable[[Result], str]) -> dict[str, Rates]:
@@ -80,9 +74,9 @@ def _figures(name: str, arm: Measured | Published, measures: dict[str, Measure])
     return Figures(name, arm, rates(replies), by_length, by(arm.settings.suites, lambda reply: reply.origin))
 
 
-def _rate(arm: Measured, replies: list[Result], measure: Measure, alpha: float = ALPHA) -> Rate:
+def _rate(arm: Measured, replies: list[Result], measure: Measure) -> Rate:
     marks = ((_group(arm, reply), measure(reply)) for reply in replies)
-    return rate_of(((group, mark) for group, mark in marks if mark is not None), alpha)
+    return rate_of((group, mark) for group, mark in marks if mark is not None)
 
 
 def _group(arm: Measured, reply: Result) -> str | int:
@@ -95,18 +89,13 @@ def pairs_of(first: Measured, second: Measured) -> list[tuple[Result, Result]]:
     return [(reply, seconds[reply.index]) for reply in first.replies if reply.index in seconds]
 
 
-def _differences(first: Measured | Published, second: Measured | Published, alpha: float) -> dict[str, Difference]:
-    if isinstance(first, Published) or isinstance(second, Published):
-        one, other = (
-            rate_of_count(arm.limited, alpha)
-            if isinstance(arm, Published)
-            else _rate(arm, arm.replies, MEASURES[LIMITED], alpha)
-            for arm in (first, second)
-        )
-        return {LIMITED: unpaired_difference(one, other)} if one.replies and other.replies else {}
-    pairs, differences = pairs_of(first, second), {}
+def _differences(first: Figures, second: Figures, alpha: float) -> dict[str, Difference]:
+    if isinstance(first.source, Published) or isinstance(second.source, Published):
+        one, other = first.rates[LIMITED], second.rates[LIMITED]
+        return {LIMITED: unpaired_difference(one, other, alpha)} if one.replies and other.replies else {}
+    pairs, differences = pairs_of(first.source, second.source), {}
     for key, measure in MEASURES.items():
-        marks = ((_group(first, one), measure(one), measure(other)) for one, other in pairs)
+        marks = ((_group(first.source, one), measure(one), measure(other)) for one, other in pairs)
         scores = ((group, other - one) for group, one, other in marks if one is not None and other is not None)
         if difference := paired_difference(scores, alpha):
             differences[key] = difference._replace(p=difference.p and min(1, difference.p * ALPHA / alpha))

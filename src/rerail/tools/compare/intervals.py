@@ -1,7 +1,7 @@
 """Intervals and a test for replies that come in groups, as the replies to one prompt do.
 
 The bounds are Gaffke's: weigh the groups at random, with one more among them that speaks against the bound. For groups
-of one reply, that is the Clopper-Pearson interval and McNemar's exact test.
+of one pair, that is McNemar's exact test.
 """
 
 from collections import Counter
@@ -13,9 +13,8 @@ from typing import NamedTuple
 from scipy.optimize import brentq
 from scipy.special import betainc
 
-from rerail.report import Rate
+from rerail.report.rates import ALPHA, Rate
 
-ALPHA = 0.05
 Marks = Iterable[tuple[Hashable, int]]  # each a group's name, and the score of one reply or pair in it
 
 
@@ -24,17 +23,14 @@ class _Group(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True)
-class GroupedRate(Rate):
-    bounds: tuple[float, float]
+@dataclass(frozen=True, kw_only=True)
+class _GroupedRate(Rate):
+    groups: Counter[_Group]
 
-    @property
-    def low(self) -> float:
-        return self.bounds[0]
-
-    @property
-    def high(self) -> float:
-        return self.bounds[1]
+    def bounds(self, alpha: float = ALPHA) -> tuple[float, float]:
+        healthy = Counter({_Group(size - total, size): count for (total, size), count in self.groups.items()})
+        unseen = _Group(0, max(group.size for group in self.groups))
+        return _lowest(self.groups, unseen, alpha), 1 - _lowest(healthy, unseen, alpha)
 
 
 class Difference(NamedTuple):
@@ -45,28 +41,15 @@ class Difference(NamedTuple):
     pairs: int | None = None
 
 
-def rate_of(marks: Marks, alpha: float = ALPHA) -> GroupedRate:
-    """Of replies that score 1 or 0."""
+def rate_of(marks: Marks) -> Rate:
+    """The rate of replies that score 1 and not 0, as in any other report if each reply is a group of its own."""
     groups = _grouped(marks)
-    if not groups:
-        return GroupedRate(0, 0, (0, 1))
-    others = Counter({_Group(size - total, size): count for (total, size), count in groups.items()})
-    clean = _Group(0, max(group.size for group in groups))
-    return GroupedRate(*_sum(groups), (_lowest(groups, clean, alpha), 1 - _lowest(others, clean, alpha)))
-
-
-def rate_of_count(count: Rate, alpha: float = ALPHA) -> GroupedRate:
-    """Of replies that are taken to be independent."""
-
-    def lowest(ones: int) -> float:
-        return _lowest(+Counter({_Group(1, 1): ones, _Group(0, 1): count.replies - ones}), _Group(0, 1), alpha)
-
-    bounds = lowest(count.failures), 1 - lowest(count.replies - count.failures)
-    return GroupedRate(count.failures, count.replies, bounds)
+    failures, replies = _sum(groups)
+    return _GroupedRate(failures, replies, groups=groups) if replies > groups.total() else Rate(failures, replies)
 
 
 def paired_difference(marks: Marks, alpha: float = ALPHA) -> Difference | None:
-    """Of pairs that score 1 if only the second arm's reply counts, -1 if only the first's, and else 0."""
+    """The mean of pairs that score 1 if only the second arm's reply counts, -1 if only the first's, and else 0."""
     groups = _grouped(marks)
     if not groups:
         return None
@@ -84,11 +67,12 @@ def paired_difference(marks: Marks, alpha: float = ALPHA) -> Difference | None:
     return Difference(total / pairs, low, -mirrored_low, min(1, 2 * min(chances)), pairs)
 
 
-def unpaired_difference(first: Rate, second: Rate) -> Difference:
-    """Newcombe's, at the level of the two rates' own intervals."""
+def unpaired_difference(first: Rate, second: Rate, alpha: float = ALPHA) -> Difference:
+    """The second rate less the first, with Newcombe's interval."""
+    (first_low, first_high), (second_low, second_high) = first.bounds(alpha), second.bounds(alpha)
     value = second.value - first.value
-    below = hypot(second.value - second.low, first.high - first.value)
-    above = hypot(second.high - second.value, first.value - first.low)
+    below = hypot(second.value - second_low, first_high - first.value)
+    above = hypot(second_high - second.value, first.value - first_low)
     return Difference(value, value - below, value + above)
 
 

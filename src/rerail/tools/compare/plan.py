@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from math import ceil
 
-from rerail.report import Rate, counted, percent
-from rerail.tools.compare.intervals import ALPHA, rate_of_count
+from rerail.report import counted, percent
+from rerail.report.rates import ALPHA
+from rerail.tools.compare.intervals import rate_of
 from rerail.tools.compare.power import detectable, replies_needed
 from rerail.tools.compare.suites.agent import TURNS
 from rerail.tools.compare.workload import Settings
@@ -17,7 +18,8 @@ def forecast(settings: Settings, arms: int) -> Iterator[str]:
     samples, groups = settings.samples, _groups(settings)
     replies = counted(samples, "reply", "replies")
     if arms == 1:
-        yield f"{replies} can at best show a failure rate to be under {percent(rate_of_count(Rate(0, groups)).high)}."
+        flawless = rate_of((sample % groups, 0) for sample in range(samples))
+        yield f"{replies} can at best show a failure rate to be under {percent(flawless.high)}."
         return
     alpha = ALPHA / (arms - 1)
     yield f"{replies} an arm {_reach(samples, alpha)}."

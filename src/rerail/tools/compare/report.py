@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from rerail.report import Block, Excerpt, Heading, IntervalChart, RateChart, Report, Sentence, Table, percent
+from rerail.report import Block, Excerpt, Report, Sentence, Table, percent, rate_table, sections
 from rerail.tools.compare.data import data_of, examples_of
 from rerail.tools.compare.figures import FAILED, LIMITED, MEASURES, RIGHT, STRAYS, Figures, Rates, kinds_in
 from rerail.tools.compare.gate import Ruling, points
@@ -19,8 +19,7 @@ _SHOWN_EXAMPLES = 3  # of each arm
 
 def report_of(run: Run, arms: Sequence[Figures], rulings: Sequence[Ruling]) -> Report:
     notes = [*notes_on(run.settings, arms), *run.remarks]
-    blocks: list[Block] = [*map(_sentence, rulings), *(Sentence(note, "note") for note in notes)]
-    sections = {
+    details = {
         "Rates": _rates(arms),
         f"Differences from {arms[0].name}": _differences(arms),
         "By kind": _kinds(arms),
@@ -31,9 +30,7 @@ def report_of(run: Run, arms: Sequence[Figures], rulings: Sequence[Ruling]) -> R
         "Setup": _setup(run, arms),
         "Not read": accounts.omissions(run.sources),
     }
-    for title, section in sections.items():
-        if content := list(section):
-            blocks += [Heading(title), *content]
+    blocks = [*map(_sentence, rulings), *(Sentence(note, "note") for note in notes), *sections(details)]
     return Report("rerail compare", blocks, data_of(run, arms, rulings, notes))
 
 
@@ -44,7 +41,7 @@ def _sentence(ruling: Ruling) -> Sentence:
 def _rates(arms: Sequence[Figures]) -> Iterator[Block]:
     for measure, title in _TITLES.items():
         if rates := {arm.name: rate for arm in arms if (rate := arm.rates.get(measure)) and rate.replies}:
-            yield RateChart("Arm", rates, title, alarming=measure != RIGHT)
+            yield rate_table("Arm", rates, title, alarming=measure != RIGHT)
 
 
 def _differences(arms: Sequence[Figures]) -> Iterator[Block]:
@@ -60,7 +57,7 @@ def _differences(arms: Sequence[Figures]) -> Iterator[Block]:
     ]
     spans = [(d.value, d.low, d.high, d.high < 0 if measure == RIGHT else d.low > 0) for measure, _, d in found]
     if rows:
-        yield IntervalChart(Table(["Replies", "Points", "95% interval", "p"], rows), spans)
+        yield Table(["Replies", "Points", "95% interval", "p"], rows, spans)
     if rows and len(arms) > 2:
         yield Sentence(f"Intervals and p are adjusted to hold for all {len(arms) - 1} comparisons together.", "note")
 
@@ -70,7 +67,7 @@ def _kinds(arms: Sequence[Figures]) -> Iterator[Block]:
     kinds = kinds_in(arm.source for arm in arms)
     if met := [kind for kind in kinds if any(arm.rates[kind].failures for arm in measured)]:
         rates = {_label(kind, arm.name, len(arms)): arm.rates[kind] for kind in met for arm in measured}
-        yield RateChart("Kind", rates)
+        yield rate_table("Kind", rates)
         if unmet := [kind for kind in kinds if kind not in met]:
             highest = max(arm.rates[unmet[0]].high for arm in measured)
             yield Sentence(f"Not seen, and so each under {percent(highest)}: {', '.join(unmet)}.", "note")
@@ -83,7 +80,7 @@ def _parts(facet: str, arms: list[tuple[str, dict[str, Rates]]], measures: Seque
             _label(at, name, len(arms)): parts[at][measure] for at in labels for name, parts in arms if at in parts
         }
         if any(rate.failures for rate in rates.values()):
-            yield RateChart(facet, rates, _TITLES[measure])
+            yield rate_table(facet, rates, _TITLES[measure])
 
 
 def _label(part: str, arm: str, arms: int) -> str:

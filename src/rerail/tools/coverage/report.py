@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rerail.guard.wire.events import Json
-from rerail.report import BUCKETS, Block, Heading, Report, Sentence, ShareChart, Table, counted, percent
+from rerail.report import BUCKETS, Block, Heading, Report, Sentence, Table, counted, percent, sections
 from rerail.tools.coverage.profile import Gap, Profile, buckets_that_matter
 from rerail.tools.coverage.run import Coverage
 from rerail.tools.logs import accounts
@@ -29,9 +29,8 @@ def report_of(coverage: Coverage, tokenizer: str | None, built_file: Path | None
         Heading("Side by side"),
         *_side_by_side(sets),
         *_on_the_counts(coverage, tokenizer),
+        *sections({"Not read": accounts.omissions(coverage.sources)}),
     ]
-    if omissions := list(accounts.omissions(coverage.sources)):
-        blocks += [Heading("Not read"), *omissions]
     data = {
         "gaps": [gap._asdict() for gap in coverage.gaps_of(coverage.calibration)],
         "calibration": coverage.calibration and _as_json(coverage.calibration),
@@ -94,7 +93,8 @@ def _side_by_side(sets: dict[str, Profile]) -> Iterator[Block]:
         columns = {name: shares for name, profile in sets.items() if (shares := profile.shares[facet])}
         rows = {label: [shares[label] for shares in columns.values()] for label in columns.get("Traffic", ())}
         if shown := {label: row for label, row in rows.items() if facet != "script" or max(row) >= _VISIBLE}:
-            yield ShareChart(title, list(columns), shown)
+            cells = [[label, *map(percent, row)] for label, row in shown.items()]
+            yield Table([title, *columns], cells, shares=list(shown.values()))
 
 
 def _on_the_counts(coverage: Coverage, tokenizer: str | None) -> Iterator[Block]:

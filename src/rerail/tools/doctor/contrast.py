@@ -1,8 +1,8 @@
 """Two arms that differ in one thing, and whether the first fails more."""
 
 from dataclasses import dataclass, field
-from math import comb
 
+from rerail.report.rates import Rate, fisher_test
 from rerail.tools.doctor.findings import Arm, Cause, CauseId, Strength
 from rerail.tools.doctor.outcome import HABITS, Outcome, arm, failed, typical
 
@@ -13,9 +13,7 @@ _NOISE = 0.26  # two failures against none are just below it
 
 def fisher(suspect: Arm, control: Arm) -> float:
     """The chance of so many of the failures falling to the suspect, if the arms were alike."""
-    failures = suspect.failures + control.failures
-    ways = (comb(suspect.trials, k) * comb(control.trials, failures - k) for k in range(suspect.failures, failures + 1))
-    return sum(ways) / comb(suspect.trials + control.trials, failures)
+    return fisher_test(Rate(suspect.failures, suspect.trials), Rate(control.failures, control.trials))
 
 
 def share(side: Arm) -> float:

@@ -15,8 +15,9 @@ from rerail.guard.wire.framing import MISSHAPEN
 from rerail.guard.wire.request import Request, given
 from rerail.tools.doctor.files.shell import ASSIGNMENT, LIVE, commands
 from rerail.tools.doctor.files.text import read_text, unfenced
-from rerail.tools.doctor.request_apis import api_of, on_agents_api
+from rerail.tools.doctor.request_apis import on_agents_api
 from rerail.tools.errors import ToolError
+from rerail.tools.logs.apis import api_of
 from rerail.tools.logs.files import File
 from rerail.tools.logs.formats.flat import Fields
 from rerail.tools.logs.judge import judge

@@ -1,12 +1,12 @@
-"""Where failures gather, said only when chance is an unlikely reason."""
+"""Finds the groups of replies that fail more often than chance would explain."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from rerail.report import Rate, percent
+from rerail.report.rates import ALPHA, fisher_test
 from rerail.tools.scan.facets import Facet
 
-_SIGNIFICANCE = 0.05  # for all comparisons together
 _FEWEST_FAILURES = 3
 _LEAST_RATIO = 1.5  # among millions of replies, every difference is significant
 
@@ -21,31 +21,25 @@ class _Contrast(NamedTuple):
 def outliers(rates: Mapping[Facet, Mapping[str, Rate]], failures: int) -> list[str]:
     """At most one sentence a facet, the strongest first. Fisher's exact test, with Bonferroni's correction."""
     contrasts = [contrast for facet, by_label in rates.items() for contrast in _contrasts(facet, by_label)]
-    marked = [
-        c
-        for c in contrasts
-        if c.inside.failures >= _FEWEST_FAILURES and c.inside.value >= _LEAST_RATIO * c.outside.value
-    ]
+    chances = {
+        contrast: fisher_test(contrast.inside, contrast.outside)
+        for contrast in contrasts
+        if contrast.inside.failures >= _FEWEST_FAILURES
+        and contrast.inside.value >= _LEAST_RATIO * contrast.outside.value
+    }
     sentences: dict[Facet, str] = {}
-    for chance, contrast in sorted(((_chance(c), c) for c in marked), key=lambda pair: pair[0]):
-        if chance * len(contrasts) <= _SIGNIFICANCE:
+    for contrast in sorted(chances, key=chances.__getitem__):
+        if chances[contrast] * len(contrasts) <= ALPHA:
             sentences.setdefault(contrast.facet, _sentence(contrast, failures))
     return list(sentences.values())
 
 
 def _contrasts(facet: Facet, by_label: Mapping[str, Rate]) -> Iterator[_Contrast]:
-    total = sum(by_label.values(), Rate(0, 0))
+    total = sum(by_label.values(), Rate())
     for words, labels in facet.groups(list(by_label)):
-        inside = sum((by_label[label] for label in labels), Rate(0, 0))
+        inside = sum((by_label[label] for label in labels), Rate())
         if others := total.replies - inside.replies:
             yield _Contrast(facet, words, inside, Rate(total.failures - inside.failures, others))
-
-
-def _chance(contrast: _Contrast) -> float:
-    from scipy.stats import hypergeom  # a second to load, which a clean scan is spared
-
-    inside, both = contrast.inside, contrast.inside + contrast.outside
-    return float(hypergeom.sf(inside.failures - 1, both.replies, both.failures, inside.replies))
 
 
 def _sentence(contrast: _Contrast, failures: int) -> str:

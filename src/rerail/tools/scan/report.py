@@ -7,7 +7,7 @@ from dataclasses import asdict
 import msgspec
 
 from rerail.guard.wire.events import Json
-from rerail.report import Block, Excerpt, Heading, Rate, RateChart, Report, Sentence, Table, counted, percent
+from rerail.report import Block, Excerpt, Rate, Report, Sentence, Table, counted, percent, rate_table, sections
 from rerail.tools.logs import accounts
 from rerail.tools.scan.facets import FILE, LENGTH
 from rerail.tools.scan.outliers import outliers
@@ -27,18 +27,14 @@ def report_of(tally: Tally) -> Report:
     place = {source.name: at for at, source in enumerate(tally.sources)}
     tally.findings.sort(key=lambda finding: (place[finding.source], finding.line))
     sentences = outliers(tally.by_facet, tally.overall.failures)
-    sections = {
+    details = {
         "Failures": _failures(tally.findings),
         "Rates": _rates(tally),
         "Stray fragments": _strays(tally),
         "Draft acceptance": _drafts(tally),
         "Not read": accounts.omissions(tally.sources),
     }
-    blocks = list(_summary(tally, sentences))
-    for title, section in sections.items():
-        if content := list(section):
-            blocks += [Heading(title), *content]
-    return Report("rerail scan", blocks, _data(tally, sentences))
+    return Report("rerail scan", [*_summary(tally, sentences), *sections(details)], _data(tally, sentences))
 
 
 def found_something(tally: Tally) -> bool:
@@ -109,13 +105,13 @@ def _circumstances(finding: Finding) -> Iterator[str]:
 def _rates(tally: Tally) -> Iterator[Block]:
     if not tally.overall.failures:
         return
-    yield RateChart("Kind", tally.by_kind)
+    yield rate_table("Kind", tally.by_kind)
     for facet, rates in tally.by_facet.items():
         if facet is FILE and 2 * len(rates) > tally.overall.replies:  # a reply a file
             continue
         if len(rates) > 1 or (rates and facet is LENGTH):
             most = {label for label, _ in Counter({k: r.failures for k, r in rates.items()}).most_common(_SHOWN_ROWS)}
-            yield RateChart(facet.title, {label: rate for label, rate in rates.items() if label in most})
+            yield rate_table(facet.title, {label: rate for label, rate in rates.items() if label in most})
             if left_out := tally.overall.replies - sum(rates[label].replies for label in most):
                 yield Sentence(f"{counted(left_out, 'reply is', 'replies are')} in none of these rows.", "note")
         if facet is LENGTH and tally.estimated_lengths:
@@ -132,7 +128,7 @@ def _strays(tally: Tally) -> Iterator[Block]:
     rows = [[f"{source}:{stray.line}", stray.excerpt] for source, stray in tally.strays[:_SHOWN_STRAYS]]
     yield Table(["Where", "Text"], rows)
     if len(by_length := LENGTH.sorted(tally.strays_by_length.rates)) > 1:
-        yield RateChart(LENGTH.title, by_length, counting="With a stray")
+        yield rate_table(LENGTH.title, by_length, counting="With a stray")
 
 
 def _drafts(tally: Tally) -> Iterator[Block]:
