@@ -30,6 +30,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: RERAIL_TOKEN
               valueFrom: {secretKeyRef: {name: rerail, key: token}}
+            # If the engine needs a key, give it in RERAIL_API_KEY, or the guard cannot check the engine's health.
             - name: RERAIL_DB
               valueFrom: {secretKeyRef: {name: rerail, key: db}}
           ports:

@@ -68,7 +68,7 @@ def serve(
     log_format: Annotated[
         Literal["text", "json"] | None, _option("log-format", "Of the log.", show_default="text")
     ] = None,
-    token: Annotated[str | None, _option("token", "Opens /rerail/ off loopback. Prefer RERAIL_TOKEN.")] = None,
+    token: Annotated[str | None, _option("token", "For the dashboard and metrics. Prefer RERAIL_TOKEN.")] = None,
     api_key: Annotated[str | None, _option("api-key", "The upstream's, for canaries. Prefer RERAIL_API_KEY.")] = None,
     on_sick: Annotated[
         str | None, _option("on-sick", "Run once when the upstream stays broken.", metavar="COMMAND")

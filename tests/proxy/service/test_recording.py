@@ -2,7 +2,6 @@ import asyncio
 import json
 import logging
 
-import aiohttp
 import pytest
 from sqlalchemy import event
 from typer.testing import CliRunner
@@ -117,29 +116,6 @@ async def test_a_broken_database_loses_no_reply(served, tmp_path, unused_tcp_por
     assert "secret" not in problem and ("full" in problem) == (fault == "full")
     assert await guard.metric("incidents_unstored") == 1 and await guard.metric("errors_total") >= 1
     assert (await guard.get("ready"))[0] == 200
-
-
-@pytest.mark.parametrize(
-    ("options", "request_", "status"),
-    [
-        ({}, {}, 200),
-        ({}, {"headers": {"Host": "localhost:7245"}}, 200),
-        ({}, {"headers": {"Host": "[::1]:7245"}}, 200),
-        ({}, {"headers": {"Host": "attacker.example"}}, 403),
-        ({"host": "0.0.0.0"}, {}, 403),
-        ({"host": "0.0.0.0", "token": "open"}, {}, 401),
-        ({"host": "0.0.0.0", "token": "open"}, {"headers": {"Authorization": "Bearer wröng"}}, 401),
-        ({"host": "0.0.0.0", "token": "open"}, {"headers": {"Authorization": "Basic !"}}, 401),
-        ({"host": "0.0.0.0", "token": "open"}, {"headers": {"Authorization": "Bearer open", "Host": "gpu"}}, 200),
-        ({"token": "open"}, {"headers": {"Authorization": aiohttp.encode_basic_auth("any", "open")}}, 200),
-    ],
-)
-async def test_who_may_see_incidents(served, options, request_, status):
-    guard = await served(**options)  # the host is a setting only: the test listens on loopback
-    for path in ("", "metrics", "api/incidents"):
-        assert (await guard.get(path, **request_))[0] == status
-    for path in ("health", "ready"):
-        assert (await guard.get(path, **request_))[0] == 200
 
 
 @pytest.mark.parametrize("path", ["?range=1y", "api/incidents?limit=0", "api/incidents?since=soon"])

@@ -7,8 +7,6 @@ from contextlib import ExitStack
 
 import msgspec
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from rerail.proxy.store import Database, StoreError, StoreWriter, Totals, queries, retention, schema, writer
@@ -34,13 +32,6 @@ def insert_incidents(database, *ages):
         del row["request"]
         with database.transaction() as connection:
             connection.execute(schema.incidents.insert(), row | {"time": row["time"].timestamp()})
-
-
-def test_the_migrations_make_the_schema(database):
-    with database.transaction() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": "rerail_version"})
-        assert compare_metadata(context, schema.metadata) == []
-        assert context.get_current_revision() == schema.VERSION
 
 
 def test_a_newer_database_is_left_alone(location, database):

@@ -17,7 +17,7 @@ _ROWS = 6
 
 @dataclass
 class Group:
-    """Some replies, apart by whether they failed."""
+    """The totals of some replies, healthy and failed apart."""
 
     healthy: Totals = Totals()  # noqa: RUF009
     failed: Totals = Totals()  # noqa: RUF009
@@ -33,17 +33,8 @@ class Group:
         return Rate(self.failed.replies, self.failed.replies + self.healthy.replies)
 
 
-@dataclass
-class Overview:
-    whole: Group
-    timeline: dict[datetime, Rate]
-    rates: dict[str, dict[str, Rate]]  # by the title of a facet, then by its values
-    kinds: dict[str, int]
-    actions: dict[str, int]
-    models: list[str]
-
-
-def overview(database: Database, selection: queries.Selection) -> Overview:
+def overview(database: Database, selection: queries.Selection) -> dict[str, object]:
+    """What the template shows. `rates` go by the title of a facet, and then by its values."""
     step = selection.step
     rows = queries.traffic(database, selection, *_FACETS)
     by = {name: _grouped(rows, position) for position, name in enumerate(_FACETS)}
@@ -59,23 +50,21 @@ def overview(database: Database, selection: queries.Selection) -> Overview:
         "model": _rates(by["model"], _most_failures(by["model"])),
         "replica": _rates(by["replica"], _most_failures(by["replica"])),
     }
-    models = (
-        by["model"]
-        if selection.model is None
-        else [key[0] for key in queries.traffic(database, replace(selection, model=None), "model")]
-    )
-    return Overview(
-        whole,
-        {datetime.fromtimestamp(start, UTC): steps[start].rate for start in starts},
-        rates,
-        _failures(by["kind"]),
-        _failures(by["action"]),
-        sorted(models),
-    )
+    models = list(by["model"])
+    if selection.model is not None:
+        models = [model for (model,) in queries.traffic(database, replace(selection, model=None), "model")]
+    return {
+        "whole": whole,
+        "timeline": {datetime.fromtimestamp(start, UTC): steps[start].rate for start in starts},
+        "rates": rates,
+        "kinds": _failures(by["kind"]),
+        "actions": _failures(by["action"]),
+        "models": sorted(models),
+    }
 
 
 def _grouped(rows: Mapping[tuple[Any, ...], Totals], position: int) -> defaultdict[Any, Group]:
-    """Each key begins with its kind."""
+    """Sums the rows by the facet at `position` of their keys. Each key begins with the kind of failure."""
     groups: defaultdict[Any, Group] = defaultdict(Group)
     for key, totals in rows.items():
         groups[key[position]].add(key[0], totals)

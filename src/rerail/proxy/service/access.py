@@ -1,35 +1,81 @@
-"""Who may see rerail's own paths. Incidents hold pieces of replies."""
+"""Who may see rerail's own paths. Incidents hold pieces of replies, so they are as private as the engine."""
 
 import base64
-import binascii
 import hmac
+import re
+from collections.abc import Callable, Iterable
 
 from aiohttp import web
 
+from rerail.guard.engines.client import Client
+from rerail.guard.wire.request import CHAT
 from rerail.proxy.admin import is_loopback
+from rerail.proxy.service.shared import Shared
 from rerail.proxy.settings import Settings
 
+_CREDENTIAL = re.compile("auth|key|token|secret|pass|cookie", re.IGNORECASE)  # in the name of a header
+_REFUSED = {401, 403, 407}
+_SERVED = {200, 400, 404, 405, 500}  # not 422, which FastAPI answers before a handler can look at the key
+_HOW_TO_SIGN_IN = "Open the address that rerail printed at its start, or send its token as bearer token or password.\n"
 
-def check_access(request: web.Request, settings: Settings) -> None:
-    if is_loopback(settings.host):
+
+class Access:
+    """`keyless_client` gives a client of the engine that sends no key."""
+
+    def __init__(self, settings: Settings, shared: Shared, keyless_client: Callable[[], Client]) -> None:
+        self._settings, self._shared, self._keyless_client = settings, shared, keyless_client
+        self._token = settings.token or shared.token
+        self._cookie = f"rerail-token-{settings.port}"  # a browser gives all ports of a host the same cookies
+
+    async def check(self, request: web.Request, *, shows_replies: bool) -> None:
+        """Raises 401 or 403 unless the request may go on."""
+        on_loopback = is_loopback(self._settings.host)
         # A web page can point a name of its own at 127.0.0.1, and then read what is served there.
-        name = request.host.lower().rsplit(":", 1)[0] if not request.host.endswith("]") else request.host
-        if not is_loopback(name.strip("[]")):
+        if on_loopback and not is_loopback(re.sub(r":\d*$", "", request.host.lower()).strip("[]")):
             raise web.HTTPForbidden(text="This page answers only to localhost and loopback addresses.\n")
-    elif not settings.token:
-        raise web.HTTPForbidden(text="Off loopback this page needs a token. Start rerail with --token.\n")
-    if settings.token and not hmac.compare_digest(_offered_token(request), settings.token.encode()):
-        raise web.HTTPUnauthorized(
-            text="Send rerail's --token as a bearer token, or as the password with any user name.\n",
-            headers={"WWW-Authenticate": 'Basic realm="rerail"'},
-        )
+        if self.has_token(request):
+            return
+        if not on_loopback or self._settings.token or (shows_replies and not await self._engine_is_keyless()):
+            raise web.HTTPUnauthorized(text=_HOW_TO_SIGN_IN, headers={"WWW-Authenticate": 'Basic realm="rerail"'})
+
+    def has_token(self, request: web.Request) -> bool:
+        offers = (request.query.get("token", ""), request.cookies.get(self._cookie, ""), _authorization(request))
+        return any(hmac.compare_digest(offer.encode(errors="replace"), self._token.encode()) for offer in offers)
+
+    def sign_in(self, request: web.Request, response: web.StreamResponse) -> None:
+        """Keeps a browser signed in if its address has the token."""
+        if "token" in request.query and self.has_token(request):
+            # With no path, the browser takes the page's own, which may have a gateway's prefix.
+            response.set_cookie(self._cookie, self._token, path="", httponly=True, samesite="Lax")
+
+    async def note_reply(self, header_names: Iterable[str], *, has_incidents: bool) -> bool:
+        """Learns from a request that the engine served. Returns whether its incidents are only for the token."""
+        if not any(map(_CREDENTIAL.search, header_names)):
+            self._shared.keyless.value = True
+        elif has_incidents:
+            self._shared.keyless.value = False  # until a probe shows that the key was a dummy, as SDKs always send one
+            return not await self._statuses_without_key() <= _SERVED
+        return False
+
+    async def _engine_is_keyless(self) -> bool:
+        """False unless the engine has shown it. While it is down, what it showed last holds."""
+        if await self._statuses_without_key() & _REFUSED:
+            self._shared.keyless.value = False
+        elif not self._shared.keyless.value:  # some check the key only of a POST; an empty one generates nothing
+            self._shared.keyless.value = (await self._keyless_client().ask(CHAT, {})).status in _SERVED
+        return self._shared.keyless.value
+
+    async def _statuses_without_key(self) -> set[int]:
+        """llama.cpp lists its models to anybody, but checks the key of any request to the chat path."""
+        return {(await self._keyless_client().ask(path)).status for path in ("/v1/models", CHAT)}
 
 
-def _offered_token(request: web.Request) -> bytes:
-    scheme, _, value = request.headers.get("Authorization", "").encode(errors="replace").partition(b" ")
-    if scheme.lower() != b"basic":
+def _authorization(request: web.Request) -> str:
+    """The bearer token, or the password."""
+    scheme, _, value = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "basic":
         return value.strip()
     try:
-        return base64.b64decode(value).partition(b":")[2]
-    except binascii.Error:
-        return b""
+        return base64.b64decode(value).decode().partition(":")[2]
+    except ValueError:
+        return ""

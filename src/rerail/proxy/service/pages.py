@@ -1,25 +1,21 @@
 """The paths under /rerail/."""
 
 import asyncio
-import json
-import shlex
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from yarl import URL
 
 from rerail.proxy import dashboard
-from rerail.proxy.service.access import check_access
-from rerail.proxy.store import StoredIncident, StoreError, queries
-
-if TYPE_CHECKING:
-    from rerail.proxy.service.service import Service
+from rerail.proxy.service.access import Access
+from rerail.proxy.store import Database, StoredIncident, StoreError, queries
 
 MAX_LISTED = 1_000
-_OPEN_TO_ALL = ("/rerail/health", "/rerail/ready")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -27,104 +23,92 @@ _HEADERS = {
 }
 
 
+@dataclass
 class Pages:
-    def __init__(self, service: "Service") -> None:
-        self._service = service
+    database: Database
+    access: Access
+    read_status: Callable[[], Awaitable[dashboard.Status]]
+    read_metrics: Callable[[], bytes]
 
     def routes(self) -> list[web.RouteDef]:
-        handlers: dict[str, Handler] = {
-            "": self._to_overview,
-            "/": self._overview,
-            "/incident": self._incident,
-            "/health": self._health,
-            "/ready": self._ready,
-            "/metrics": self._metrics,
-            "/api/incidents": self._api_incidents,
-            "/api/incidents/{id}": self._api_incident,
-        }
-        return [web.get(f"/rerail{path}", self._checked(handler)) for path, handler in handlers.items()]
+        return [
+            web.get("/rerail/health", self._health),
+            web.get("/rerail/ready", self._ready),
+            web.get("/rerail/metrics", self._protected(self._metrics, shows_replies=False)),
+            web.get("/rerail", self._to_overview),
+            web.get("/rerail/", self._protected(self._overview)),
+            web.get("/rerail/incident", self._protected(self._incident)),
+            web.get("/rerail/api/incidents", self._protected(self._api_incidents)),
+            web.get("/rerail/api/incidents/{id}", self._protected(self._api_incident)),
+        ]
 
-    def _checked(self, handler: Handler) -> Handler:
-        async def checked(request: web.Request) -> web.StreamResponse:
-            if request.path not in _OPEN_TO_ALL:
-                check_access(request, self._service.settings)
+    def _protected(self, handler: Handler, *, shows_replies: bool = True) -> Handler:
+        """Adds the check of access, the answers to errors and the security headers."""
+
+        async def protected(request: web.Request) -> web.StreamResponse:
+            await self.access.check(request, shows_replies=shows_replies)
             try:
                 response = await handler(request)
             except StoreError as error:
-                raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
+                response = web.Response(status=503, text=f"{error}\n")
             except ValueError as error:
-                raise web.HTTPBadRequest(text=f"{error}\n") from None
+                response = web.Response(status=400, text=f"{error}\n")
             response.headers.update(_HEADERS)
+            self.access.sign_in(request, response)
             return response
 
-        return checked
+        return protected
+
+    def _selection(self, request: web.Request, **filters: Any) -> queries.Selection:
+        """Of the incidents that this visitor may see."""
+        return queries.Selection(model=request.query.get("model"), with_keyed=self.access.has_token(request), **filters)
 
     async def _health(self, request: web.Request) -> web.Response:
-        return web.json_response({"status": "ok"})
+        return _json({"status": "ok"})
 
     async def _ready(self, request: web.Request) -> web.Response:
-        state = await self._service.state()
-        return web.json_response({"status": state}, status=200 if state == "ready" else 503)
+        state = (await self.read_status()).state
+        return _json({"status": state}, status=200 if state == "ready" else 503)
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        self._service.update_gauges()
-        return web.Response(body=self._service.metrics.page(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+        return web.Response(body=self.read_metrics(), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def _api_incidents(self, request: web.Request) -> web.Response:
-        asked = request.query
-        limit = asked.get("limit", "100")
+        query = request.query
+        limit = query.get("limit", "100")
         if not limit.isdecimal() or not 1 <= int(limit) <= MAX_LISTED:
             raise ValueError(f"limit must be a number from 1 to {MAX_LISTED}")
-        since = queries.moment(asked["since"]) if "since" in asked else 0
-        selection = queries.Selection(since, asked.get("model"), asked.get("kind"))
-        return _json(
-            {"incidents": await asyncio.to_thread(queries.incidents, self._service.database, selection, int(limit))}
-        )
+        since = queries.moment(query["since"]) if "since" in query else 0
+        selection = self._selection(request, since=since, kind=query.get("kind"))
+        return _json({"incidents": await asyncio.to_thread(queries.incidents, self.database, selection, int(limit))})
 
     async def _api_incident(self, request: web.Request) -> web.Response:
-        return _json(await self._find(request.match_info["id"]))
+        return _json(await self._find(request, request.match_info["id"]))
 
-    async def _find(self, wanted: str) -> StoredIncident:
-        database, selection = self._service.database, queries.Selection(id=wanted)
-        found = await asyncio.to_thread(queries.incidents, database, selection, 2, with_requests=True)
-        if len(found) != 1 or not wanted:
-            raise web.HTTPNotFound(text="No one incident has this id. It may be past the retention limit.\n")
+    async def _find(self, request: web.Request, id: str) -> StoredIncident:
+        selection = self._selection(request, id=id)
+        found = await asyncio.to_thread(queries.incidents, self.database, selection, 2, with_requests=True)
+        if len(found) != 1 or not id:
+            raise web.HTTPNotFound(text="No one incident has this id. It may be too old, or need the token.\n")
         return found[0]
 
     async def _to_overview(self, request: web.Request) -> web.Response:
-        raise web.HTTPFound("rerail/")  # relative, like every link, so that a prefix before it survives
+        # Relative, like every link, so that a gateway's prefix survives.
+        raise web.HTTPFound(URL("rerail/").with_query(request.query))
 
     async def _overview(self, request: web.Request) -> web.Response:
         span = request.query.get("range", "24h")
         if span not in dashboard.RANGES:
             raise ValueError(f"range must be one of {', '.join(dashboard.RANGES)}")
-        return await self._html(
-            request, dashboard.overview_page, self._service.database, span, request.query.get("model")
-        )
+        selection = self._selection(request, since=queries.moment(span), step=dashboard.RANGES[span])
+        status, base_url = await self.read_status(), f"{request.scheme}://{request.host}"
+        page = await asyncio.to_thread(dashboard.overview_page, self.database, selection, span, status, base_url)
+        return web.Response(text=page, content_type="text/html")
 
     async def _incident(self, request: web.Request) -> web.Response:
-        return await self._html(request, dashboard.incident_page, await self._find(request.query.get("id", "")))
-
-    async def _html(self, request: web.Request, page: Callable[..., str], *arguments: object) -> web.Response:
-        service, state = self._service, await self._service.state()
-        known, base_url = service.proxy.upstream.known, f"{request.scheme}://{request.host}"
-        body = {
-            "model": known.models[0] if known and known.models else "MODEL",
-            "messages": [{"role": "user", "content": "Hi"}],
-        }
-        problems = [state != "ready" and f"The upstream is {state}.", service.store.problem]
-        text = await asyncio.to_thread(
-            page,
-            *arguments,
-            engine=f"{known.engine.name} {known.version}".strip() if known else "engine not known yet",
-            mode=service.settings.mode,
-            problems=list(filter(None, problems)),
-            base_url=base_url,
-            first_request=f"curl {shlex.quote(base_url)}/v1/chat/completions \\\n"
-            f"  -H 'Content-Type: application/json' \\\n  -d {shlex.quote(json.dumps(body))}",
-        )
-        return web.Response(text=text, content_type="text/html")
+        incident = await self._find(request, request.query.get("id", ""))
+        return web.Response(text=dashboard.incident_page(incident, await self.read_status()), content_type="text/html")
 
 
-def _json(value: object) -> web.Response:
-    return web.Response(body=msgspec.json.encode(value), content_type="application/json")
+def _json(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")

@@ -26,7 +26,7 @@ class Recorder:
         self._replica = settings.replica or f"{socket.gethostname()}:{settings.port}"
         self._models: set[str] = set()
 
-    def record(self, outcome: Outcome) -> None:
+    def record(self, outcome: Outcome, *, keyed: bool) -> None:
         now, model = datetime.now(UTC), self._counted_as(outcome.ask.model[:_MAX_NAME])
         self._metrics.count(outcome, model)
         self._store.count(self._facets(outcome, model, now), _totals(outcome))
@@ -35,7 +35,7 @@ class Recorder:
             stored = self._stored(incident, outcome, now, redactor)
             log_incident(stored)
             keeps = self._keeps_requests and incident is outcome.incidents[0]
-            self._store.add(stored, redactor.request(outcome.ask.original.body) if keeps else None)
+            self._store.add(stored, redactor.request(outcome.ask.original.body) if keeps else None, keyed=keyed)
 
     def _counted_as(self, model: str) -> str:
         if len(self._models) < _MAX_MODELS:

@@ -7,12 +7,14 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from rerail.proxy.app import Proxy
+from rerail.proxy.dashboard import Status
 from rerail.proxy.outcome import Outcome
+from rerail.proxy.service.access import Access
+from rerail.proxy.service.health import SYMPTOMS, HealthCheck
 from rerail.proxy.service.metrics import Metrics
 from rerail.proxy.service.pages import Pages
 from rerail.proxy.service.recorder import Recorder
 from rerail.proxy.service.shared import Shared
-from rerail.proxy.service.sickness import Sickness
 from rerail.proxy.settings import Settings
 from rerail.proxy.store import Database, StoreWriter
 
@@ -20,17 +22,14 @@ log = logging.getLogger("rerail")
 
 
 class Service:
-    store: StoreWriter
-    _recorder: Recorder
-    _sickness: Sickness
-
     def __init__(self, settings: Settings, shared: Shared) -> None:
         self.settings, self.shared = settings, shared
         self.database = Database(settings.db)
         self.metrics = Metrics()
         self.proxy = Proxy(settings, self._report, shared.total_in_flight)
         self.app = self.proxy.app
-        self.app.add_routes(Pages(self).routes())
+        self._access = Access(settings, shared, lambda: self.proxy.upstream.client({}))
+        self.app.add_routes(Pages(self.database, self._access, self._status, self._metrics_page).routes())
         self.app.cleanup_ctx.append(self._running)
 
     async def _running(self, app: web.Application) -> AsyncIterator[None]:
@@ -44,8 +43,8 @@ class Service:
         )
         upstream.salts.on_new = self.store.share_salt
         self._recorder = Recorder(settings, self.store, self.metrics)
-        self._sickness = Sickness(self.shared, settings.on_sick, self.proxy.own_client)
-        tasks = [asyncio.create_task(self._sickness.watch()), asyncio.create_task(self._keep_gauges())]
+        self._health = HealthCheck(self.shared, settings.on_sick, self.proxy.own_client)
+        tasks = [asyncio.create_task(self._health.watch()), asyncio.create_task(self._keep_gauges())]
         yield
         for task in tasks:
             task.cancel()
@@ -54,26 +53,35 @@ class Service:
         log.removeHandler(self.metrics)
 
     async def _report(self, outcome: Outcome) -> None:
-        self._sickness.note(outcome)
-        if outcome.incidents and self.settings.record:  # masking a long request would hold up every stream
-            await asyncio.to_thread(self._recorder.record, outcome)
+        """Takes the outcome of each reply that the engine began."""
+        request, route, incidents = outcome.ask, outcome.route, outcome.incidents
+        # Raw prompts may be meant for a base model, which would fail the canaries.
+        if not request.raw and any(incident.failure.kind in SYMPTOMS for incident in incidents):
+            self._health.note_failure(request.model, route.conversation)
+        keyed = await self._access.note_reply(route.client.headers, has_incidents=bool(incidents))
+        if incidents and self.settings.record:  # masking a long request would hold up every stream
+            await asyncio.to_thread(self._recorder.record, outcome, keyed=keyed)
         else:
-            self._recorder.record(outcome)
+            self._recorder.record(outcome, keyed=keyed)
 
-    async def state(self) -> str:
-        """`ready`, `sick` or `unreachable`."""
-        if self.shared.sick:
-            return "sick"
-        return "ready" if await self.proxy.upstream.is_up(self.proxy.own_client) else "unreachable"
+    async def _status(self) -> Status:
+        upstream, state = self.proxy.upstream, "sick"
+        if not self.shared.sick:
+            state = "ready" if await upstream.is_up(self.proxy.own_client) else "unreachable"
+        return Status(state, self.settings.mode, upstream.known, self.store.problem)
 
-    def update_gauges(self) -> None:
+    def _metrics_page(self) -> bytes:
+        self._update_gauges()
+        return self.metrics.page()
+
+    def _update_gauges(self) -> None:
         self.metrics.in_flight.set(self.proxy.in_flight)
         self.metrics.unstored.set(self.store.waiting)
         self.metrics.sick.set(self.shared.sick)
         self.metrics.acceptance.set(self.proxy.upstream.drafts.baseline or 0)
 
     async def _keep_gauges(self) -> None:
-        """A scrape reaches only one of several workers."""
+        """Updates the gauges every second, since a scrape reaches only one of several workers."""
         while True:
-            self.update_gauges()
+            self._update_gauges()
             await asyncio.sleep(1)

@@ -19,7 +19,7 @@ _OPEN_FILES = 65_536  # a stream takes two, and the usual limit is 1,024
 
 
 def start(settings: Settings) -> None:
-    """Raises `SettingsError` if it cannot."""
+    """Runs the guard until a signal ends it. Raises `SettingsError` if it cannot start."""
     if settings.workers > 1 and sys.platform == "win32":
         raise SettingsError("Windows has no --workers. Run several guards on ports of their own.")
     try:
@@ -32,16 +32,17 @@ def start(settings: Settings) -> None:
         if is_loopback(upstream.host or "") and upstream.port == settings.port:
             raise SettingsError(f"rerail would be its own upstream on port {upstream.port}. Give the engine's URL.")
         configure_logs(settings.log_format)
-        _announce(settings, run(_describe_engine(settings)), database)
+        shared = Shared(settings.workers)
+        _announce(settings, run(_describe_engine(settings)), database, shared.token)
         _allow_many_streams()
         if settings.workers > 1:
             from rerail.proxy.service.workers import serve_in_workers
 
-            serve_in_workers(settings, listener)
+            serve_in_workers(settings, shared, listener)
         else:
             from rerail.proxy.service.process import serve
 
-            serve(settings, Shared(), listener)
+            serve(settings, shared, listener)
 
 
 def _listen(settings: Settings) -> socket.socket:
@@ -65,14 +66,14 @@ async def _describe_engine(settings: Settings) -> str:
     return f"{identity.engine.name} {identity.version}".strip() + f": {identity.engine.abilities}"
 
 
-def _announce(settings: Settings, engine: str, database: Database) -> None:
+def _announce(settings: Settings, engine: str, database: Database, own_token: str) -> None:
     url = url_of(settings.host, settings.port)
-    closed = not settings.token and not is_loopback(settings.host)
+    query = "" if settings.token else f"?token={own_token}"  # even for a keyless engine, which may get a key later
     banner = (
         f"rerail guards {base_url(settings.upstream)} in {settings.mode} mode\n"
         f"  engine     {engine}\n"
         f"  base URL   {url}/v1  (for Anthropic and Ollama clients, {url})\n"
-        f"  dashboard  {'closed, since off loopback it needs --token' if closed else f'{url}/rerail/'}\n"
+        f"  dashboard  {url}/rerail/{query}\n"
         f"  incidents  {database.name}"
     )
     if settings.log_format == "json":

@@ -16,15 +16,13 @@ from rerail.proxy.settings import Settings
 _MEMORY = Path("/dev/shm")  # workers count in mapped files, and a full disk would kill them
 
 
-def serve_in_workers(settings: Settings, listener: socket.socket) -> None:
+def serve_in_workers(settings: Settings, shared: Shared, listener: socket.socket) -> None:
     """Must run before prometheus_client is imported, which reads its variable once."""
     folder = tempfile.mkdtemp(prefix="rerail-", dir=_MEMORY if os.access(_MEMORY, os.W_OK) else None)
     os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
     from prometheus_client.multiprocess import mark_process_dead
 
     from rerail.proxy.service.process import serve
-
-    shared = Shared(settings.workers)
 
     class ServiceWorker(Worker):  # type: ignore[misc]
         def run(self) -> None:

@@ -3,16 +3,11 @@
 import contextlib
 import logging
 import re
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import platformdirs
-from alembic import command
-from alembic.config import Config
-from alembic.migration import MigrationContext
-from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Table, create_engine, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
@@ -21,7 +16,6 @@ from rerail.proxy.store import schema
 
 WAIT = 5  # seconds, for a connection or a lock
 _MIGRATION_LOCK = 7245
-_ALEMBIC = threading.Lock()  # it keeps its context in a global
 
 log = logging.getLogger("rerail")
 
@@ -50,15 +44,13 @@ class Database:
         try:
             if self.file:
                 self._follow_file(self.file)
-            if not self._migrated and not self._is_current():
+            if not self._migrated:
                 self._migrate()
-            self._migrated = True
+                self._migrated = True
             with self._engine.begin() as connection:
                 if not self.file:
                     connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{WAIT}s'")
                 yield connection
-        except CommandError:
-            raise StoreError(f"{self.name} was written by a newer rerail. Upgrade this one.") from None
         except (SQLAlchemyError, OSError) as error:
             self._migrated = False  # the next connection may meet a new, empty database
             cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
@@ -77,23 +69,19 @@ class Database:
             self._engine.dispose()
             self._migrated = False
 
-    def _is_current(self) -> bool:
-        """Whether the schema is the newest. This takes no lock, so a reader never waits for a writer."""
-        with self._engine.connect() as connection:
-            context = MigrationContext.configure(connection, opts={"version_table": "rerail_version"})
-            return context.get_current_revision() == schema.VERSION
-
     def _migrate(self) -> None:
-        """Upgrades the schema under a lock, because replicas start together."""
-        with _ALEMBIC, self._engine.begin() as connection:
+        """Upgrades the schema under a lock, because replicas start together. One that is current needs no lock."""
+        with self._engine.begin() as connection:
+            if schema.stored_version(connection) == schema.VERSION:
+                return
             if self.file:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")  # readers and a writer at once
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
-            config = Config(attributes={"connection": connection})
-            config.set_main_option("script_location", "rerail.proxy.store:migrations")
-            command.upgrade(config, "head")
+            if schema.stored_version(connection) > schema.VERSION:
+                raise StoreError(f"{self.name} was written by a newer rerail. Upgrade this one.")
+            schema.upgrade(connection)
 
     def insert(self, table: Table) -> Any:
         """An INSERT that has ON CONFLICT."""

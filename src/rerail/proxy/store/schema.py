@@ -1,10 +1,10 @@
-"""The tables as they are now. A change needs a new file in migrations/versions."""
+"""The tables as they are now, and the upgrade from older ones. A change needs a new version and a step in `upgrade`."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, MetaData, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Connection, Double, MetaData, Table, Text, inspect, select
 
 from rerail.proxy.store.records import Facets, Totals
 
-VERSION = "2"
+VERSION = 2
 metadata = MetaData()
 
 incidents = Table(
@@ -14,10 +14,8 @@ incidents = Table(
     Column("time", Double, nullable=False, index=True),
     *(Column(name, Text) for name in ("kind", "channel", "action", "reason", "before", "after", "advice")),
     *(Column(name, Text) for name in ("model", "api", "replica", "engine", "engine_version", "request_id")),
-    *(
-        Column(name, BigInteger)
-        for name in ("onset", "prompt_tokens", "cached_tokens", "discarded_tokens", "concurrent")
-    ),
+    *(Column(name, BigInteger) for name in ("prompt_tokens", "cached_tokens", "discarded_tokens")),
+    *(Column(name, BigInteger) for name in ("onset", "concurrent")),
     *(Column(name, Double) for name in ("draft_acceptance", "usual_draft_acceptance")),
     Column("retries", JSON),
     Column("degenerate_history", Boolean),
@@ -52,3 +50,18 @@ salts = Table(
 )
 
 settings = Table("rerail_settings", metadata, Column("name", Text, primary_key=True), Column("value", Double))
+version = Table("rerail_version", metadata, Column("version_num", Text, primary_key=True))
+
+
+def stored_version(connection: Connection) -> int:
+    """0 for an empty database."""
+    return int(connection.scalar(select(version)) or 0) if inspect(connection).has_table(version.name) else 0
+
+
+def upgrade(connection: Connection) -> None:
+    metadata.create_all(connection)
+    if stored_version(connection) == 1:
+        connection.exec_driver_sql("ALTER TABLE rerail_incidents ADD COLUMN keyed BOOLEAN")
+        connection.execute(settings.insert().values(name="retention", value=None))  # schema 1 did not store it
+    connection.execute(version.delete())
+    connection.execute(version.insert().values(version_num=str(VERSION)))

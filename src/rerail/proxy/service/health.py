@@ -1,0 +1,108 @@
+"""Tells a broken server from bad prompts, by asking it questions that no model finds hard."""
+
+import asyncio
+import logging
+import os
+from collections import OrderedDict
+from time import monotonic
+
+from rerail.guard.detection import Detector
+from rerail.guard.engines.client import Client
+from rerail.guard.wire import CODECS
+from rerail.guard.wire.events import Done, End, Error, Text
+from rerail.guard.wire.request import CHAT
+from rerail.proxy.service.shared import Shared
+
+SYMPTOMS = ("loop", "garble", "empty")  # runaways and leaks come from settings, which a restart does not mend
+CONVERSATIONS, WITHIN = 3, 600  # this many must have failed in these seconds, before a canary is sent
+EVERY = 5  # seconds between rounds of canaries
+CANARIES = ("What is the capital of France?", "Say hello.", "Name one kind of fruit.")
+_CANARY_TOKENS, _CANARY_SECONDS = 400, 120
+
+log = logging.getLogger("rerail")
+
+
+class HealthCheck:
+    """Marks the upstream as sick while all of its models fail the canaries. `client` has the operator's key."""
+
+    def __init__(self, shared: Shared, on_sick: str | None, client: Client) -> None:
+        self._shared, self._on_sick, self._client = shared, on_sick, client
+        self._failed_at: OrderedDict[str, float] = OrderedDict()  # by conversation, the oldest first
+        self._suspects: list[str] = []  # the model that failed last, once enough conversations have
+
+    def note_failure(self, model: str, conversation: str) -> None:
+        self._failed_at.pop(conversation, None)
+        self._failed_at[conversation] = monotonic()
+        if len(self._failed_at) >= CONVERSATIONS and monotonic() - self._failed_at.popitem(last=False)[1] < WITHIN:
+            self._suspects = [model]
+
+    async def watch(self) -> None:
+        async with asyncio.TaskGroup() as commands:
+            while True:
+                await asyncio.sleep(EVERY)
+                if not self._suspects and not self._shared.sick:
+                    continue
+                sick = await self._every_model_fails()
+                if sick is False:
+                    self._suspects = []
+                    self._failed_at.clear()
+                if sick is not None and self._shared.set_sick(sick):
+                    log.warning("The upstream %s.", "is sick: it fails simple questions" if sick else "is ready again")
+                    if sick and self._on_sick:
+                        commands.create_task(_run_command(self._on_sick))
+
+    async def _every_model_fails(self) -> bool | None:
+        """Stops at the first model that does not fail. None if the server answers for none of them."""
+        listed = (await self._client.ask("/v1/models")).json.get("data") or ()
+        served = [str(model.get("id")) for model in listed if isinstance(model, dict)]
+        failing: list[str] = []
+        for model in dict.fromkeys([*self._suspects, *served]) or [""]:
+            fails = await self._model_fails(model)
+            if fails:
+                failing.append(model)
+            elif fails is False:
+                for broken in failing:
+                    log.warning("%r fails simple questions. The upstream stays ready for its other models.", broken)
+                return False
+        return True if failing else None
+
+    async def _model_fails(self, model: str) -> bool | None:
+        """True only if it fails every canary, and None if the server does not answer."""
+        for question in CANARIES:
+            messages = [{"role": "user", "content": question}]
+            body = {"model": model, "messages": messages, "max_tokens": _CANARY_TOKENS, "stream": True}
+            answer = await self._client.ask(CHAT, body, _CANARY_SECONDS)
+            if answer.status in (401, 403):
+                log.warning("The upstream refuses the health check's questions. Give its key in RERAIL_API_KEY.")
+            if 400 <= answer.status < 500:
+                return False  # asking again would not help, and readiness must not stick
+            fails = _is_failure(answer.text) if answer.status == 200 else None
+            if not fails:
+                return fails
+        return True
+
+
+def _is_failure(stream: str) -> bool | None:
+    """Judges a streamed chat reply. None if it is an error that says nothing of the model."""
+    events = [event for frame in CODECS[CHAT].reader().feed(stream.encode()) for event in frame.events]
+    pieces = [event for event in events if isinstance(event, Text) and event.text.strip()]
+    if errors := [event.message for event in events if isinstance(event, Error)]:
+        return True if "\ufffd" in errors[0] else None  # llama.cpp fails on bytes that are not UTF-8
+    if not any(isinstance(event, End | Done) for event in events):
+        return True if pieces else None  # Ollama breaks off a flood of one token
+    truncated = any(isinstance(event, End) and event.cut_short for event in events)
+    if not any(truncated or piece.channel == "content" for piece in pieces):
+        return True
+    detector = Detector(kinds=("loop", "garble"), sensitivity="high")
+    finding = detector.feed("".join(event.text for event in events if isinstance(event, Text)))
+    still_suspect = truncated and detector.suspect_from is not None
+    return bool(finding or still_suspect or detector.finish(truncated))
+
+
+async def _run_command(command: str) -> None:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RERAIL_")}  # they hold keys
+    try:
+        process = await asyncio.create_subprocess_shell(command, env=env)
+        log.warning("The --on-sick command ended with status %d.", await process.wait())
+    except OSError as error:
+        log.error("The --on-sick command could not be run: %s.", error)
