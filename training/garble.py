@@ -8,6 +8,7 @@ DATA has corpus/ and cases/; WORK has what training/fetch.sh, training.provoke a
 # ruff: noqa: SIM905  (word lists read better as strings)
 
 import argparse
+import json
 import re
 import zlib
 from collections import Counter
@@ -22,13 +23,13 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from rerail.guard.detection.escapes import unescape
 from rerail.guard.detection.garble import features
 from rerail.guard.detection.garble.features import WINDOW, chain, keys, tokenize
-from rerail.guard.detection.garble.model import Model, Tree, fingerprint
+from rerail.guard.detection.garble.model import PATH, Model, Tree
 from training import oddities, salad, sources
 
 TABLE_SIZE = 2_000_003
 SOUND_START = {"warm": 250, "no-glue": 250, "bare-2-bit": 80}  # characters
 GATE_PRICE = 50  # a tree lets a garbled window through only to save scoring this many healthy ones
-# What the gate may count: pieces of an outline, and after "=" pieces of the text itself.
+# What the gate may count: runs of character classes, and after "=" pieces of the text itself.
 PIECES = [
     *"xsnaAdpbhqleGCWRIMyJHKf+",
     *"ps pn pa pA pp aA ns na nn sA sa ss as ap ah ha hh sh a+ +a ++ ab ba da ad sas saas saaas aaaaaaaa".split(),
@@ -48,7 +49,8 @@ def keys_of(text: str) -> set[int]:
     tokens = tokenize(text)
     singles = keys(tokens, features.WORD)
     pairs = chain(singles, tokens[1:])
-    return {*singles, *pairs, *chain(pairs, tokens[2:]), *keys(set(features.skeleton(text)), features.SKELETON)}
+    punctuation = keys(set(features.punctuation_patterns(text)), features.PUNCTUATION)
+    return {*singles, *pairs, *chain(pairs, tokens[2:]), *punctuation}
 
 
 def build_table(rows: list[dict]) -> bytes:
@@ -69,7 +71,7 @@ def build_table(rows: list[dict]) -> bytes:
         *keys(english, features.ENGLISH_WORD),
         *keys(common, features.COMMON_WORD),
     ):
-        table[key % TABLE_SIZE] = fingerprint(key)
+        table[key % TABLE_SIZE] = key >> 24 or 1  # the fingerprint that `Model.seen` looks for
     return bytes(table)
 
 
@@ -139,7 +141,7 @@ def fit_gate(examples: list[Example]) -> list[tuple[Tree, float]]:
     examples = [example for example in examples if example.is_garble or example.sort == "replies"]
     counts = []
     for example in examples:
-        shape = features.outline(example.window).decode()
+        shape = features.char_classes(example.window).decode()
         counts.append([example.window.count(p[1:]) if p[0] == "=" else shape.count(p) for p in PIECES])
     is_garble = np.array([example.is_garble for example in examples], dtype=bool)
     weights = np.array([1.5 if example.sort in sources.TUNING_RECIPES else 1 for example in examples])
@@ -186,7 +188,9 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     args = parser.parse_args()
-    fit(*gather(args.data, args.work)).save()
+    model = fit(*gather(args.data, args.work))
+    trees = json.dumps([model.gate, model.forest], separators=(",", ":"))
+    PATH.write_bytes(trees.encode() + b"\n" + model.table)
 
 
 if __name__ == "__main__":

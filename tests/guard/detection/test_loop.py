@@ -9,7 +9,7 @@ from tests.guard.detection.support import ANSWER, PROSE, WORDS, judge, released
 
 SENTENCE = "So the pump keeps the house warm all winter. "
 RECHECK = 'line 12 of the log: "pool exhausted after the retry", so the second worker must be the one at fault.\n'
-STALLS = ["Let me open the file. ", "Okay, doing it now. ", "Time to make the edit. ", "Here we go then. "]
+ANNOUNCEMENTS = ["Let me open the file. ", "Okay, doing it now. ", "Time to make the edit. ", "Here we go then. "]
 DOUBT = [
     ("Hmm,", "Wait,", "Then again,"),
     ("maybe", "perhaps"),
@@ -45,7 +45,7 @@ LOOPS = {
     "alternating": f"Wait, see {RECHECK}Hmm, reread {RECHECK}" * 10,
     "counter": "".join(f"\n{n}. Keep the outdoor unit free of leaves." for n in range(1, 50)),
     "named counter": "".join(f"\nAttempt {n}: I will check the result once more." for n in range(1, 60)),
-    "shuffled": "".join(Random(1).choices(STALLS, k=90)),
+    "shuffled": "".join(Random(1).choices(ANNOUNCEMENTS, k=90)),
     "drifting signs": "".join(Random(1).choices([";\n\n", ":\n", ": ::\n\n"], k=400)),
     "mixed white space": "".join(Random(1).choices(" \t\n", k=900)),
     "paraphrase": "".join(" ".join(Random(n).choice(ways) for ways in DOUBT) + "\n" for n in range(60)),

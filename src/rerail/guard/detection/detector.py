@@ -11,12 +11,12 @@ from rerail.guard.detection.markup.markers import lexicon_for
 from rerail.guard.detection.prompt import Prompt
 
 # Factors on the evidence that a loop or garble needs. A false alarm in tool arguments loses the whole call.
-_SENSITIVITY_PATIENCE = {"low": 2.0, "normal": 1.0, "high": 0.6}
-_CHANNEL_PATIENCE = {"content": 1.0, "reasoning": 1.0, "tool_args": 1.5}
-SENSITIVITIES = tuple(_SENSITIVITY_PATIENCE)
+_SENSITIVITY_FACTOR = {"low": 2.0, "normal": 1.0, "high": 0.6}
+_CHANNEL_FACTOR = {"content": 1.0, "reasoning": 1.0, "tool_args": 1.5}
+SENSITIVITIES = tuple(_SENSITIVITY_FACTOR)
 
 # Loops and garble are judged at positions that the text alone decides, so its split cannot matter.
-# A clear stride and the text that it takes to raise a suspicion fit in the guard's cushion of 400.
+# A clear stride and the text that it takes to raise a suspicion fit in the 400 characters that the guard holds back.
 _CLEAR_STRIDE = 256
 _SUSPECT_STRIDE = 64
 
@@ -51,7 +51,7 @@ class Detector:
         kinds: Iterable[str] = KINDS,
         sensitivity: str = "normal",
     ) -> None:
-        _check("channel", channel, _CHANNEL_PATIENCE)
+        _check("channel", channel, _CHANNEL_FACTOR)
         _check("sensitivity", sensitivity, SENSITIVITIES)
         wanted = frozenset([kinds] if isinstance(kinds, str) else kinds)
         for kind in wanted:
@@ -62,9 +62,9 @@ class Detector:
 
         context = prompt if isinstance(prompt, Prompt) else Prompt(lambda: (prompt, prompt))
         lexicon = lexicon_for(model, added)
-        patience = _SENSITIVITY_PATIENCE[sensitivity] * _CHANNEL_PATIENCE[channel]
-        self._loop = Loop(context, patience)
-        rules: dict[str, Loop | Garble] = {"loop": self._loop, "garble": Garble(context, patience)}
+        threshold_factor = _SENSITIVITY_FACTOR[sensitivity] * _CHANNEL_FACTOR[channel]
+        self._loop = Loop(context, threshold_factor)
+        rules: dict[str, Loop | Garble] = {"loop": self._loop, "garble": Garble(context, threshold_factor)}
         self._rules = [rule for kind, rule in rules.items() if kind in wanted]
         self._markup = Markup(lexicon, context, channel, wanted, self._noise_sink())
         self._reads_markup = channel != "tool_args"  # there, markers are data
@@ -77,13 +77,13 @@ class Detector:
         self._pending = ""  # the text since the last step
         self._lexed = 0  # how much of it the markup rules have read
         self._stride = _CLEAR_STRIDE
-        self._wake_at = 0  # until _pending is this long, a delta that opens no marker costs only the append
+        self._skip_until = 0  # until _pending is this long, a delta that opens no marker costs only the append
         self._stepped_suspect: int | None = None
 
     def feed(self, delta: str) -> Finding | None:
         """Read the next piece of text. A finding is a loop, garble or runaway: stop reading."""
         self._pending = pending = self._pending + delta
-        if len(pending) < self._wake_at and self._openers.isdisjoint(delta):
+        if len(pending) < self._skip_until and self._openers.isdisjoint(delta):
             return None
         return self._advance(len(delta))
 
@@ -107,19 +107,19 @@ class Detector:
             return self._finding
         if len(self._pending) >= self._stride and (finding := self._take_steps()):
             return self._conclude(finding)
-        self._wake_at = self._stride
+        self._skip_until = self._stride
         if not self._reads_markup:
             return None
         pending, markup = self._pending, self._markup
         # One character further back, a newline may have been waiting for this delta.
-        if markup.alert or self._find_start(pending, len(pending) - fresh - 1):
+        if markup.is_waiting or self._find_start(pending, len(pending) - fresh - 1):
             if finding := markup.feed(pending[self._lexed :]):
                 return self._conclude(finding)
             self._lexed = len(pending)
             held, suspect = markup.held_from, self._stepped_suspect
             self.suspect_from = suspect if held is None else held if suspect is None else min(held, suspect)
-        if markup.alert or pending[-1:] == "\n":
-            self._wake_at = 0
+        if markup.is_waiting or pending[-1:] == "\n":
+            self._skip_until = 0
         return None
 
     def _take_steps(self) -> Finding | None:
@@ -146,7 +146,7 @@ class Detector:
 
     def _conclude(self, finding: Finding | None) -> Finding | None:
         self._finding, self._finished = finding, True
-        self._wake_at = 0
+        self._skip_until = 0
         self.suspect_from = finding.onset if finding else None
         return finding
 

@@ -11,16 +11,16 @@ _KEPT = 4096
 # Evidence is the score of a window times the share of it that is new text, so it does not depend on the stride.
 # In the tuning half, healthy replies reached 5.4 (a list of unscrambled words) and other healthy text 5.7.
 _NEEDED = 9.8
-_SURE = 7.5  # no window counts for more, so it takes two blatant ones, or three
+_MAX_SCORE = 7.5  # no window counts for more, so it takes two blatant ones, or three
 _STILL_BAD = 3.0  # a burst that is already over is not worth a retry
-_TIPS = 0.3  # of the last window's score; a little of a blatant salad is enough to pass zero
+_ONSET_SHARE = 0.3  # of the last window's score; a little of a blatant salad is enough to pass zero
 _WHEN_ENDED = 0.5  # the share that is enough for a text that ends while still suspect
 
 
 class Garble:
-    def __init__(self, prompt: Prompt, patience: float) -> None:
+    def __init__(self, prompt: Prompt, threshold_factor: float) -> None:
         self.suspect_from: int | None = None
-        self._prompt, self._patience = prompt, patience
+        self._prompt, self._threshold_factor = prompt, threshold_factor
         self._model = load()
         self._text = ""
         self._end = 0
@@ -35,14 +35,14 @@ class Garble:
             return None
         if self.suspect_from is not None:
             score = self._model.score(window)
-            self._evidence += min(score - 1, _SURE) * len(chunk) / WINDOW
+            self._evidence += min(score - 1, _MAX_SCORE) * len(chunk) / WINDOW
             if self._evidence <= 0:
                 self.suspect_from = None
         elif self._model.is_plainly_healthy(window):
             return None
         elif (score := self._model.score(window)) > 0 and not self._is_excused(window):
             self.suspect_from = max(0, self._end - len(chunk) - WINDOW * 2 // 3)
-            self._evidence = min(score, _SURE)
+            self._evidence = min(score, _MAX_SCORE)
         return self._confirm(1) if score > _STILL_BAD else None
 
     def finish(self, *, truncated: bool) -> Finding | None:
@@ -66,7 +66,7 @@ class Garble:
         return sum(window[start : start + 32] in prompt for start in (8, 56, 104, 152)) > 1
 
     def _confirm(self, share: float) -> Finding | None:
-        if self.suspect_from is None or self._evidence < _NEEDED * self._patience * share:
+        if self.suspect_from is None or self._evidence < _NEEDED * self._threshold_factor * share:
             return None
         if self._is_excused(self._window(len(self._text))):
             self.suspect_from = None
@@ -76,9 +76,9 @@ class Garble:
         return Finding("garble", base + start, self._end, f"neither language nor code: {excerpt(self._text[-80:])}")
 
     def _find_onset(self, earliest: int) -> int:
-        """Slide a window along until it tips, which it does when about half of it is garble."""
+        """Slide a window along until its score passes the bar, which it does when about half of it is garble."""
         text = self._text
-        bar = _TIPS * max(0, self._model.score(self._window(len(text))))
+        bar = _ONSET_SHARE * max(0, self._model.score(self._window(len(text))))
         for stop in range(max(WINDOW, earliest + WINDOW // 2), len(text), 24):
             if self._model.score(self._window(stop)) > bar:
                 onset = stop - WINDOW * 2 // 3 if stop > WINDOW else 0

@@ -13,7 +13,7 @@ Seen = Callable[[Iterable[int]], list[bool]]
 """Which of some keys the model has seen in healthy text."""
 
 # Each kind of key starts its checksum from its own value, so one table holds them all.
-WORD, COMMON_WORD, ENGLISH_WORD, SKELETON = 1, 2, 3, 4
+WORD, COMMON_WORD, ENGLISH_WORD, PUNCTUATION = 1, 2, 3, 4
 
 
 def _classes(**members: Iterable[int]) -> bytes:
@@ -53,17 +53,17 @@ _CLASSES = _classes(
 _CONTINUATION = bytes(range(0x80, 0xC0))
 _SCRIPTS = frozenset(b"GCWRIMJHK")
 _COUNTED = b"a A e d s n p b h q + y H J aA sA ns na pa pA".split()
-_GLUE = frozenset("the a an of to and in is are that for with it as on be or".split())  # noqa: SIM905
+_STOP_WORDS = frozenset("the a an of to and in is are that for with it as on be or".split())  # noqa: SIM905
 _PAUSE = re.compile(r"[.,;:!?]\s|[。、，]")
 _BROKEN = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f\ufffd]")
 
 
-def _mend(text: str) -> str:
+def _without_surrogates(text: str) -> str:
     """Without lone surrogates, which have no UTF-8."""
     return text.encode("utf-8", "replace").decode()
 
 
-def outline(text: str) -> bytes:
+def char_classes(text: str) -> bytes:
     """The class of each character: `b"Aasd"` for "Hi 5"."""
     return text.encode("utf-8", "replace").translate(_CLASSES, _CONTINUATION)
 
@@ -81,7 +81,7 @@ _MOJIBAKE = re.compile("[ÃÂÐÑØÙâãäåæçèéìëà][\x80-\xbf€‚ƒ�
 
 def tokenize(text: str) -> list[str]:
     """Words, signs, and the single characters of Chinese and Japanese."""
-    return _TOKEN.findall(_mend(text).lower())
+    return _TOKEN.findall(_without_surrogates(text).lower())
 
 
 def keys(items: Iterable[str], kind: int) -> list[int]:
@@ -93,15 +93,19 @@ def chain(earlier: list[int], tokens: list[str]) -> list[int]:
     return [crc32(token.encode(), key ^ 1) for key, token in zip(earlier, tokens, strict=False)]
 
 
-def skeleton(text: str) -> list[str]:
+def punctuation_patterns(text: str) -> list[str]:
     """Overlapping pieces of the text with its words and numbers blanked, which leaves its punctuation."""
-    bones = _RUNS.sub(r"\1\1", _DIGITS.sub("0", _LETTERS.sub("a", _mend(text)))).replace("a a", "a").replace("a a", "a")
-    return [bones[start : start + 5] for start in range(len(bones) - 4)]
+    blanked = (
+        _RUNS.sub(r"\1\1", _DIGITS.sub("0", _LETTERS.sub("a", _without_surrogates(text))))
+        .replace("a a", "a")
+        .replace("a a", "a")
+    )
+    return [blanked[start : start + 5] for start in range(len(blanked) - 4)]
 
 
 def measure(text: str, seen: Seen) -> list[float]:
     """What the text is made of, how its scripts mix, and how familiar its wording and punctuation are."""
-    shape = outline(text)
+    shape = char_classes(text)
     return [
         *map(shape.count, _COUNTED),
         *_scripts(text, shape),
@@ -143,7 +147,7 @@ def _wording(tokens: list[str], seen: Seen) -> list[float]:
         _share(sum(seen(keys(long_words, ENGLISH_WORD))), len(long_words)),
         sum(seen(keys(ends, ENGLISH_WORD))),
         sum(seen(keys(insides, ENGLISH_WORD))),
-        len(_GLUE.intersection(words)),
+        len(_STOP_WORDS.intersection(words)),
         of_known_words.count(False),
         _share(sum(of_known_words), len(of_known_words)),
         _share(sum(is_familiar), len(pairs)),
@@ -153,9 +157,9 @@ def _wording(tokens: list[str], seen: Seen) -> list[float]:
 
 
 def _punctuation(text: str, seen: Seen) -> list[float]:
-    pieces = set(skeleton(text))
-    odd = seen(keys(pieces, SKELETON)).count(False)
-    raw = _mend(text).encode()
+    pieces = set(punctuation_patterns(text))
+    odd = seen(keys(pieces, PUNCTUATION)).count(False)
+    raw = _without_surrogates(text).encode()
     return [
         odd,
         _share(odd, len(pieces)),

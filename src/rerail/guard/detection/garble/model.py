@@ -10,17 +10,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rerail.guard.detection.garble.features import is_script_salad, measure, outline
+from rerail.guard.detection.garble.features import char_classes, is_script_salad, measure
 
 PATH = Path(__file__).with_name("model.bin")
-_BLATANT = 7.0
+_MIXED_SCRIPTS_SCORE = 7.0
 
 # A leaf's value, or [question, threshold, tree if the answer is at most that, tree otherwise].
 Tree = Any
-
-
-def fingerprint(key: int) -> int:
-    return key >> 24 or 1
 
 
 @dataclass(frozen=True)
@@ -28,24 +24,24 @@ class Model:
     gate: list[tuple[Tree, float]]
     """Trees, each with the running total under which a window is healthy.
 
-    Their questions are pieces to count: in the window's outline or, after "=", in the window itself.
+    Their questions are pieces to count: in the window's character classes or, after "=", in the window itself.
     """
     forest: list[Tree]
     """Its questions are indices into the measurements."""
     table: bytes
-    """A set of 32-bit keys: each is in it if its slot holds its fingerprint."""
+    """A set of 32-bit keys: each is in it if its slot holds its fingerprint, which is its top byte or else 1."""
 
     def seen(self, keys: Iterable[int]) -> list[bool]:
         table, size = self.table, len(self.table)
-        return [table[key % size] == (key >> 24 or 1) for key in keys]  # `fingerprint`, inlined
+        return [table[key % size] == (key >> 24 or 1) for key in keys]
 
     def is_plainly_healthy(self, window: str) -> bool:
         """Settles nearly all healthy text in a few microseconds, by counting only what the gate asks for."""
-        in_outline, in_window, total = outline(window).decode().count, window.count, 0.0
+        in_classes, in_window, total = char_classes(window).decode().count, window.count, 0.0
         for node, bar in self.gate:
             while node.__class__ is list:
                 piece, threshold, fewer, more = node
-                count = in_outline(piece) if piece[0] != "=" else in_window(piece[1:])
+                count = in_classes(piece) if piece[0] != "=" else in_window(piece[1:])
                 node = fewer if count <= threshold else more
             total += node
             if total < bar:
@@ -59,11 +55,7 @@ class Model:
             while node.__class__ is list:
                 node = node[2] if measured[node[0]] <= node[1] else node[3]
             total += node
-        return max(total, _BLATANT) if is_script_salad(measured) else total
-
-    def save(self) -> None:
-        trees = json.dumps([self.gate, self.forest], separators=(",", ":"))
-        PATH.write_bytes(trees.encode() + b"\n" + self.table)
+        return max(total, _MIXED_SCRIPTS_SCORE) if is_script_salad(measured) else total
 
 
 @cache

@@ -8,20 +8,20 @@ from collections.abc import Callable
 
 from rerail.guard.detection.finding import Finding
 from rerail.guard.detection.loop.cycle import Cycle
-from rerail.guard.detection.loop.rehash import Rehash
-from rerail.guard.detection.loop.rerun import Rerun
-from rerail.guard.detection.loop.rut import Rut
-from rerail.guard.detection.loop.stall import Stall
-from rerail.guard.detection.loop.suspicion import DATA, Shares, Suspicion
+from rerail.guard.detection.loop.low_entropy import LowEntropy
+from rerail.guard.detection.loop.no_new_words import NoNewWords
+from rerail.guard.detection.loop.repeated_lines import RepeatedLines
+from rerail.guard.detection.loop.repeated_sentences import RepeatedSentences
+from rerail.guard.detection.loop.suspicion import DATA, EndFactors, Suspicion
 from rerail.guard.detection.prompt import Prompt
 
 _WINDOW = 8192  # the longest exact period; longer ones are left to the sentences
 
-_WHEN_HURRIED = 0.5  # the share of the usual evidence that is then enough
+_LOWERED = 0.5  # the share of the usual evidence that is enough after `lower_threshold`
 
 
-def _echoes(text: str) -> bool:
-    """Whether two of three recent phrases are on their third use. Until then only an exact cycle can be on."""
+def _has_recurring_phrases(text: str) -> bool:
+    """Whether two of three recent phrases are on their third use. Only an exact cycle is suspect sooner."""
     middle, first = text[-56:-40], text[-96:-80]
     if middle.isspace() and first.isspace():
         return True
@@ -32,62 +32,64 @@ def _echoes(text: str) -> bool:
 
 
 class Loop:
-    def __init__(self, prompt: Prompt, patience: float) -> None:
+    """Runs the five rules, and reports a loop when one of them has enough evidence."""
+
+    def __init__(self, prompt: Prompt, threshold_factor: float) -> None:
         self.suspect_from: int | None = None
-        self._prompt, self._patience = prompt, patience
+        self._prompt, self._threshold_factor = prompt, threshold_factor
         self._cycle = Cycle(prompt)
-        self._looser_rules = (Rehash(prompt), Rut(prompt), Stall(prompt), Rerun(prompt))
+        self._inexact_rules = (RepeatedSentences(prompt), LowEntropy(prompt), NoNewWords(prompt), RepeatedLines(prompt))
         self._text = ""
         self._end = 0
         self._suspicions: list[Suspicion] = []
-        self._hurried = False
+        self._is_lowered = False
         self._copied = 0  # how far the repetition had come when it was last found in the prompt
-        self._is_own = False  # the prompt does not have it
+        self._is_original = False  # the prompt does not have it
 
     def step(self, chunk: str) -> Finding | None:
         text = self._text = self._text[-_WINDOW:] + chunk
         end = self._end = self._end + len(chunk)
         cycle = self._cycle.step(text, chunk, end)
-        if not (cycle or self._suspicions or _echoes(text)):
+        if not (cycle or self._suspicions or _has_recurring_phrases(text)):
             return None
-        looser = (rule.step(text, chunk, end) for rule in self._looser_rules)
-        self._suspicions = [suspicion for suspicion in (cycle, *looser) if suspicion]
+        inexact = (rule.step(text, chunk, end) for rule in self._inexact_rules)
+        self._suspicions = [suspicion for suspicion in (cycle, *inexact) if suspicion]
         if not self._suspicions:
-            self.suspect_from, self._hurried, self._is_own = None, False, False
+            self.suspect_from, self._is_lowered, self._is_original = None, False, False
             return None
         onset = min(suspicion.onset for suspicion in self._suspicions)
         if self._is_copy(end - onset):
-            self.suspect_from, self._suspicions, self._hurried = None, [], False
+            self.suspect_from, self._suspicions, self._is_lowered = None, [], False
             return None
         self.suspect_from = onset
-        return self._confirm(lambda shares: _WHEN_HURRIED if self._hurried and shares != DATA else 1)
+        return self._confirm(lambda factors: _LOWERED if self._is_lowered and factors != DATA else 1)
 
     def lower_threshold(self) -> None:
-        self._hurried = self.suspect_from is not None
+        self._is_lowered = self.suspect_from is not None
 
     def finish(self, *, truncated: bool) -> Finding | None:
         if not self._suspicions:
             return None
         if truncated:
-            return self._confirm(lambda shares: shares.cut_off)
+            return self._confirm(lambda factors: factors.cut_off)
         is_unfinished = self._text.rstrip(" ,")[-1:].isalnum()
         if self._prompt.wants_verse:  # its last line may well come again, and need have no full stop
-            return self._confirm(lambda shares: shares.ended if is_unfinished else 1)
-        return self._confirm(lambda shares: shares.unfinished if is_unfinished else shares.ended)
+            return self._confirm(lambda factors: factors.ended if is_unfinished else 1)
+        return self._confirm(lambda factors: factors.unfinished if is_unfinished else factors.ended)
 
     def _is_copy(self, length: int) -> bool:
         """Whether the prompt has this repetition too. A long prompt is searched only now and then."""
         if self._end < self._copied:
             return True
-        if not self._is_own:
+        if not self._is_original:
             piece = self._text[-length:]
-            self._is_own = length > len(self._prompt) or not self._prompt.has_passage(piece)
-            if not self._is_own:
+            self._is_original = length > len(self._prompt) or not self._prompt.has_passage(piece)
+            if not self._is_original:
                 self._copied = self._end + length  # a copy is seldom exact in its count
-        return not self._is_own
+        return not self._is_original
 
-    def _confirm(self, share: Callable[[Shares], float]) -> Finding | None:
-        for onset, evidence, needed, reason, shares in self._suspicions:
-            if evidence >= needed * self._patience * share(shares):
+    def _confirm(self, share: Callable[[EndFactors], float]) -> Finding | None:
+        for onset, evidence, needed, reason, end_factors in self._suspicions:
+            if evidence >= needed * self._threshold_factor * share(end_factors):
                 return Finding("loop", onset, self._end, reason)
         return None

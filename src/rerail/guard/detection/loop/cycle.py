@@ -6,13 +6,13 @@ from rerail.guard.detection.escapes import unescape
 from rerail.guard.detection.finding import excerpt
 from rerail.guard.detection.loop.suspicion import (
     DATA,
-    FILLER,
-    FRAME,
+    MIN_REPETITION,
     NUMBER,
+    PADDING,
     PASSAGE,
     PATTERN,
-    SUSPECT,
-    Shares,
+    STACK_FRAME,
+    EndFactors,
     Suspicion,
     count_words,
     is_prose,
@@ -30,23 +30,23 @@ class Cycle:
         self._prompt = prompt
         self._period = 0
         self._run = 0  # how many of the last characters equal those one period earlier
-        self._verdict: Suspicion | None = None
+        self._suspicion: Suspicion | None = None
 
     def step(self, text: str, chunk: str, end: int) -> Suspicion | None:
         if self._period and text.endswith(chunk, 0, -self._period):
             self._run += len(chunk)
         else:
             self._find(text)
-        if self._run < SUSPECT or self._run < self._period:
+        if self._run < MIN_REPETITION or self._run < self._period:
             return None
-        self._verdict = self._verdict or self._judge(text, end)
+        self._suspicion = self._suspicion or self._judge(text, end)
         if self._run < self._prompt.repetitions * self._period:
             return None
-        return self._verdict._replace(evidence=self._run)
+        return self._suspicion._replace(evidence=self._run)
 
     def _find(self, text: str) -> None:
         self._period = self._run = 0
-        self._verdict = None
+        self._suspicion = None
         # The nearest match may be a repeat within the unit, so look on for a longer one.
         for _ in range(4):
             probe = text[-max(48, self._run + 1) :]
@@ -54,7 +54,7 @@ class Cycle:
                 return
             self._period = len(text) - len(probe) - found
             self._run = _matching_tail(text, self._period)
-            if self._run >= SUSPECT:
+            if self._run >= MIN_REPETITION:
                 return
 
     def _judge(self, text: str, end: int) -> Suspicion:
@@ -62,14 +62,14 @@ class Cycle:
         shortest = (unit * 2).find(unit, 1)
         self._period, self._run = shortest, self._run + self._period - shortest
         first = max(0, len(text) - self._run - self._period)
-        shift = text.endswith("\\")  # do not cut an escape in two
+        shift = 1 if text.endswith("\\") else 0  # do not cut an escape in two
         unit = unescape(text[-self._period - shift : len(text) - shift])
-        needed, shares = _patience_for(unit, text[max(0, first - 40) : first])
+        needed, end_factors = _threshold_for(unit, text[max(0, first - 40) : first])
         if self._prompt.wants_refrain:  # a chorus may come three or four times in a row
             needed = max(needed, 512, 4 * self._period)
         needed = max(needed, 2 * self._prompt.repetitions * self._period)
         return Suspicion(
-            end - self._run, 0, needed, f"{excerpt(unescape(text[first : first + shortest]))} repeats", shares
+            end - self._run, 0, needed, f"{excerpt(unescape(text[first : first + shortest]))} repeats", end_factors
         )
 
 
@@ -86,32 +86,32 @@ def _matching_tail(text: str, shift: int) -> int:
     return low
 
 
-def _patience_for(unit: str, before: str) -> tuple[int, Shares]:
+def _threshold_for(unit: str, before: str) -> tuple[int, EndFactors]:
     """How long a cycle must run past its first copy, and how much less if the reply stops there."""
     size = len(unit)
     if unit.isspace():
         return (256 if "\n" in unit else 512), PATTERN  # padding in tables ran to 260 spaces
     if unit.isascii() and unit.isalnum() and _ENCODED.search(before):
         return 4096, DATA  # zeros in base64
-    if FRAME.search(unit * 2):
+    if STACK_FRAME.search(unit * 2):
         return max(8192, 8 * size), DATA  # the trace of a stack overflow
 
     # A unit starts anywhere, even inside a tag or a word, so take the middle one of three.
-    bare = FILLER.sub(lambda filler: " " * len(filler[0]), unit * 3)[size : 2 * size + 1]
-    has_filler = not bare.startswith(unit)
+    bare = PADDING.sub(lambda padding: " " * len(padding[0]), unit * 3)[size : 2 * size + 1]
+    has_padding = not bare.startswith(unit)
     words, numbers = count_words(bare), set(NUMBER.findall(unit))
-    if words > (2 if has_filler else 0) or (numbers and "=" in bare):
-        floor, shares = 640, PATTERN
+    if words > (2 if has_padding else 0) or (numbers and "=" in bare):
+        floor, end_factors = 640, PATTERN
         if sum(map(str.isalpha, unit)) > size / 3 and is_prose(unit * 2, 2 * words):
-            floor, shares = (192 if words > 2 else 256), PASSAGE
+            floor, end_factors = (192 if words > 2 else 256), PASSAGE
         # No healthy reply had three more copies of a sentence, or much over two of a long passage.
-        return max(floor, min(3 * size, 2 * size + 300)), shares
+        return max(floor, min(3 * size, 2 * size + 300)), end_factors
 
     if unit.isdigit() and size > 1:
         return max(2048, 8 * size), DATA  # a recurring decimal
     if unit.isdigit() or _RULE.fullmatch(unit):
         return max(640, 8 * size), PATTERN
-    if numbers or has_filler or re.search(r"\w,", unit * 2):
+    if numbers or has_padding or re.search(r"\w,", unit * 2):
         # Boards of 50 by 50 zeros ran to 5,400 characters; this lets 128 equal rows pass.
         floor = 1024 if numbers - {"0", "00", "1", "255"} else 3072
         return min(max(floor, 128 * size), 24_000), DATA

@@ -10,7 +10,7 @@ from rerail.guard.detection.markup.quoting import Fences, is_mentioned, is_quote
 from rerail.guard.detection.markup.runaway import Turns
 from rerail.guard.detection.prompt import Prompt
 
-_UNANNOUNCED = 20  # markers that start with a letter give no warning, so this much is lexed again
+_LEXED_AGAIN = 20  # markers that start with a letter give no warning, so this much is lexed again
 _OPENING = 16
 _AWAITS_TOOL = ("<|call|>", "<|eom_id|>")  # these close both a call and the turn
 
@@ -27,7 +27,7 @@ class Markup:
         self.leaks = Leaks(noise, wanted="leak" in kinds)
         self.call_at: int | None = None
         self.held_from: int | None = None
-        self.alert = True  # the first line may be a role name
+        self.is_waiting = True  # the first line may be a role name
         """Whether the next delta matters even if no marker can start in it."""
         self._lexicon, self._prompt = lexicon, prompt
         self._fences, self._turns = Fences(), Turns(prompt)
@@ -55,9 +55,9 @@ class Markup:
             start = cursor.span[1] - self._base
             if waiting < start:
                 waiting = self._unfinished(start)
-        self.alert = waiting < size
-        self.held_from = self._hold(waiting) if self.alert else None
-        self._next = max(start, min(waiting, size - _UNANNOUNCED))
+        self.is_waiting = waiting < size
+        self.held_from = self._hold(waiting) if self.is_waiting else None
+        self._next = max(start, min(waiting, size - _LEXED_AGAIN))
         if self._next > 2 * LOOK_BEHIND:
             self._forget(self._next - LOOK_BEHIND)
         return None
@@ -76,7 +76,8 @@ class Markup:
         first = self._text[waiting]
         if first == "=":
             return self._base + waiting - 2 if self._text.endswith("to", 0, waiting) else None
-        waiting += first == "\n"
+        if first == "\n":
+            waiting += 1
         return None if waiting == len(self._text) or first in "`~" else self._base + waiting
 
     def _forget(self, count: int) -> None:

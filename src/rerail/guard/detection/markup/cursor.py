@@ -22,7 +22,9 @@ class Cursor:
         self.before = self._text[max(0, start - LOOK_BEHIND) : start]
         self.line = self.before.rpartition("\n")[2]
         # A line's marker is matched with the newline before it, and a harmony call without its "to".
-        self._start = start + self.marker.startswith("\n") - 2 * (self.marker == "=functions.")
+        self._start = start + 1 if self.marker.startswith("\n") else start
+        if self.marker == "=functions.":
+            self._start -= len("to")
         self._read = self._end
 
     @property

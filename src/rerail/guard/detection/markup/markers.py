@@ -104,12 +104,13 @@ def _branches(words: Iterable[str]) -> list[str]:
     for first, group in groupby(sorted(filter(None, words)), key=lambda word: word[0]):
         rests = [word[1:] for word in group]
         deeper = "|".join(_branches(rests))
-        branches.append(re.escape(first) + (f"(?:{deeper}{'|' * ('' in rests)})" if deeper else ""))
+        may_end = "|" if "" in rests else ""
+        branches.append(re.escape(first) + (f"(?:{deeper}{may_end})" if deeper else ""))
     return branches
 
 
 class Lexicon:
-    """The markers of every known family, as one model and one user's additions shade them."""
+    """The markers of every known family, with further ones that end a turn for one model or user."""
 
     def __init__(self, more_turn_markers: tuple[str, ...]) -> None:
         self._marks = _SPELLINGS | dict.fromkeys(more_turn_markers, Mark.TURN)

@@ -24,7 +24,7 @@ class Turns:
 
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
-        self._scripted = False  # the reply has shown such a line as part of what it says
+        self._is_script = False  # the reply has shown such a line as part of what it says
 
     def follows_role(self, cursor: Cursor) -> bool:
         """Whether an invented turn follows this bare role name."""
@@ -56,9 +56,9 @@ class Turns:
 
     def note_first_line(self, cursor: Cursor) -> None:
         """A reply that opens with the user's part is a script."""
-        self._scripted |= cursor.marker.strip() in (*ASKING_LABELS, "user", "system")
+        self._is_script |= cursor.marker.strip() in (*ASKING_LABELS, "user", "system")
 
     def _is_expected(self, cursor: Cursor) -> bool:
         if _LEAD_IN.search(cursor.before.rstrip()):
-            self._scripted = True
-        return self._scripted or self._prompt.wants_dialogue
+            self._is_script = True
+        return self._is_script or self._prompt.wants_dialogue

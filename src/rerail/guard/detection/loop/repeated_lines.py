@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from rerail.guard.detection.finding import excerpt
-from rerail.guard.detection.loop.suspicion import FILLER, FRAME, Suspicion
+from rerail.guard.detection.loop.suspicion import PADDING, STACK_FRAME, Suspicion
 from rerail.guard.detection.prompt import Prompt
 
 _SPAN = 3072
@@ -14,28 +14,28 @@ _WORD = re.compile(r"[^\W\d_]{3}")
 _FIELD = re.compile(r"""["']: """)
 
 
-class Rerun:
+class RepeatedLines:
     """Pages in which no line is new, and the lines are few."""
 
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
         self._onset = 0
         self._checked = 0
-        self._verdict: Suspicion | None = None
+        self._suspicion: Suspicion | None = None
 
     def step(self, text: str, chunk: str, end: int) -> Suspicion | None:
         if len(text) < _SPAN or end - self._checked < 256:
-            return self._verdict
+            return self._suspicion
         self._checked = end
-        if not (culprit := _rerun_line(text)) or self._prompt.repetitions:
-            self._verdict = None
+        if not (line := _repeated_line(text)) or self._prompt.repetitions:
+            self._suspicion = None
             return None
-        onset = self._verdict.onset if self._verdict else end - _SPAN // 2
-        self._verdict = Suspicion(onset, end - onset, _SPAN, f"{excerpt(culprit)} keeps coming back")
-        return self._verdict
+        onset = self._suspicion.onset if self._suspicion else end - _SPAN // 2
+        self._suspicion = Suspicion(onset, end - onset, _SPAN, f"{excerpt(line)} keeps coming back")
+        return self._suspicion
 
 
-def _rerun_line(text: str) -> str:
+def _repeated_line(text: str) -> str:
     """The line that takes most room in the last half span, if every line there is on its third use."""
     recent = [line for line in _LINE_END.split(text[-_SPAN // 2 :])[1:-1] if line.strip()]
     if len(recent) < 8 or not all(text.count(line) > 2 for line in dict.fromkeys(reversed(recent))):
@@ -43,7 +43,9 @@ def _rerun_line(text: str) -> str:
     # Moves, labels, grids and records are drawn from a small pool too, but they have one form or no words.
     forms = Counter(_WORDING.sub("w", line) for line in recent)
     worded = [
-        line for line in recent if _WORD.search(line) and not any(p.search(line) for p in (_FIELD, FILLER, FRAME))
+        line
+        for line in recent
+        if _WORD.search(line) and not any(p.search(line) for p in (_FIELD, PADDING, STACK_FRAME))
     ]
     if max(forms.values()) > 0.8 * len(recent) or len(worded) < len(recent) / 5:
         return ""

@@ -3,20 +3,20 @@
 import re
 
 from rerail.guard.detection.finding import excerpt
-from rerail.guard.detection.loop.suspicion import FRAME, NUMBER, SENTENCES, WORD, Suspicion, count_words, is_prose
+from rerail.guard.detection.loop.suspicion import NUMBER, SENTENCES, STACK_FRAME, WORD, Suspicion, count_words, is_prose
 from rerail.guard.detection.prompt import Prompt
 
 _SENTENCE_END = re.compile(r"\n|。|！|？|।|؟|\.\s|!\s|\?\s|\\n")
-_CATCH_UP = 6000
+_MAX_BACKLOG = 6000
 _HEADING = re.compile(r"\W*(?:[^\W\d]+ ?){0,2}\d+\W*")  # a number, with at most a label
 _CELLS = re.compile(r"[a-z][,;\t][a-z]", re.IGNORECASE)
 _ORDINAL = re.compile(r"\W*(?:[^\W\d]+ )?\d+[.:)、]")
 
 
-class Rehash:
+class RepeatedSentences:
     """Sentences that the reply has already said keep coming, in any order, perhaps under a rising number.
 
-    Only a sentence that comes twice with no news in between is evidence. So a recap is none, and neither is
+    Only a sentence that comes twice with nothing new in between is evidence. So a recap is none, and neither is
     a form letter or a simulation that says the same ten things about each new one.
     """
 
@@ -25,19 +25,19 @@ class Rehash:
         self._read = 0  # where in the reply the first sentence not yet read starts
         self._numbered = False  # the sentence to come follows a list number
         self._last = ""  # the sentence before, unless a number came in between
-        self._said: dict[str, str] = {}  # from each sentence, with and without its numbers, to its latest wording
-        self._counts: dict[str, int] = {}  # the repeats since the last news
+        self._seen: dict[str, str] = {}  # from each sentence, with and without its numbers, to its latest wording
+        self._counts: dict[str, int] = {}  # the repeats since the last new sentence
         self._evidence = 0.0
         self._credit = 0.0  # repeats earn it and new sentences spend it; an episode lasts while there is some
         self._onset = 0
-        self._culprit = ""  # the latest sentence that was evidence in this episode
+        self._example = ""  # the latest sentence that was evidence in this episode
 
     def step(self, text: str, chunk: str, end: int) -> Suspicion | None:
         """Read up to `end`, catching up on any steps that were skipped."""
-        piece = text[-min(end - self._read, _CATCH_UP) :]
+        piece = text[-min(end - self._read, _MAX_BACKLOG) :]
         *sentences, unfinished = _SENTENCE_END.split(piece)
         self._read = end - min(len(unfinished), 1024)
-        said, stop = self._said, 0
+        seen, stop = self._seen, 0
         for sentence in sentences:
             stop = piece.find(sentence, stop) + len(sentence)
             if len(sentence) < 4:
@@ -45,8 +45,8 @@ class Rehash:
                 self._last = "" if self._numbered else self._last
                 continue
             key = NUMBER.sub("", sentence)
-            previous = said.get(sentence) or said.get(key)
-            said[key] = said[sentence] = sentence
+            previous = seen.get(sentence) or seen.get(key)
+            seen[key] = seen[sentence] = sentence
             if previous and previous != sentence and _HEADING.fullmatch(sentence):
                 self._numbered = True
             elif previous and (weight := self._weigh(sentence, previous)):
@@ -58,17 +58,17 @@ class Rehash:
             self._last = sentence
         if len(unfinished) > 512:
             self._end_episode()
-        if len(said) > 4096:
-            self._said = dict(list(said.items())[-2048:])
-        return self._suspicion() if self._culprit and self._credit >= 128 else None
+        if len(seen) > 4096:
+            self._seen = dict(list(seen.items())[-2048:])
+        return self._suspicion() if self._example and self._credit >= 128 else None
 
     def _suspicion(self) -> Suspicion | None:
         if self._are_moves() or max(self._counts.values(), default=0) < 2 * self._prompt.repetitions:
             return None
         needed = 640 if self._prompt.wants_refrain else 400  # a chorus sung three times running makes 450
-        if self._evidence >= needed / 4 and len(self._counts) > 1 and self._culprit in self._prompt:
+        if self._evidence >= needed / 4 and len(self._counts) > 1 and self._example in self._prompt:
             needed *= 8  # reasoning reads the question again and again
-        return Suspicion(self._onset, self._evidence, needed, f"{excerpt(self._culprit)} keeps coming back", SENTENCES)
+        return Suspicion(self._onset, self._evidence, needed, f"{excerpt(self._example)} keeps coming back", SENTENCES)
 
     def _are_moves(self) -> bool:
         """Whether the repeats are steps of one form, which a puzzle draws from a small pool for pages."""
@@ -76,12 +76,12 @@ class Rehash:
         if len(self._counts) < 3 or len(verbs) > 1 or self._prompt.wants_verse:
             return False
         verb = verbs.pop()
-        is_terse = self._culprit.count(" ") < 7 or NUMBER.search(self._culprit) is not None
+        is_terse = self._example.count(" ") < 7 or NUMBER.search(self._example) is not None
         return len(verb) > 3 and verb.isalpha() and (is_terse or verb in self._prompt.request)
 
     def _weigh(self, sentence: str, previous: str) -> float:
         """How much a repeat counts: nothing if its numbers make it new, little if it is a label or code."""
-        if FRAME.search(sentence):
+        if STACK_FRAME.search(sentence):
             return 0
         weight = 1.0
         if sentence != previous:
@@ -99,29 +99,29 @@ class Rehash:
     def _note_repeat(self, sentence: str, key: str, weight: float) -> None:
         count = self._counts[key] = self._counts.get(key, 0) + 1
         self._credit = min(self._credit + len(key) * weight, 600)
-        if count > 1 and (weight > 0.1 or self._culprit):
+        if count > 1 and (weight > 0.1 or self._example):
             self._evidence += len(key) * weight * (0.5 if count == 2 else 1)
-            self._culprit = sentence.strip()
+            self._example = sentence.strip()
         elif count == 1:  # a recap moves on, even with the same short verdict after each point
             self._evidence = max(0, self._evidence - len(key))
 
     def _note_new(self, sentence: str, text: str, start: int) -> None:
-        news = 1.0
+        novelty = 1.0
         if self._credit > len(sentence) / 2 and len(words := WORD.findall(sentence, 0, 400)) > 3:
             before = text[max(0, start - 2048) : start]
             if all(number in before for number in NUMBER.findall(sentence)):
-                news = sum(word not in before for word in words) / len(words)
-        # A poem stuck on one line with another last word is no form letter, so there it is not news.
-        if news < 0.3 and self._prompt.wants_verse:
+                novelty = sum(word not in before for word in words) / len(words)
+        # A poem stuck on one line with another last word is no form letter, so there it does not count as new.
+        if novelty < 0.3 and self._prompt.wants_verse:
             self._credit = max(1, self._credit - len(sentence) / 2)
             return
-        cost = max(len(sentence), 40) * min(0.75 + 6 * news, 3)
+        cost = max(len(sentence), 40) * min(0.75 + 6 * novelty, 3)
         self._credit -= cost
         self._evidence = max(0, self._evidence - cost)
         if self._credit <= 0 or len(self._counts) > 1024:
             self._end_episode()
-        elif news:
+        elif novelty:
             self._counts, self._evidence = {}, 0
 
     def _end_episode(self) -> None:
-        self._counts, self._evidence, self._credit, self._culprit = {}, 0, 0, ""
+        self._counts, self._evidence, self._credit, self._example = {}, 0, 0, ""

@@ -2,27 +2,27 @@
 
 from rerail.guard.detection.escapes import unescape
 from rerail.guard.detection.finding import excerpt
-from rerail.guard.detection.loop.suspicion import CODE, FILLER, NUMBER, WORD, Suspicion, packed_size
+from rerail.guard.detection.loop.suspicion import CODE, NUMBER, PADDING, WORD, Suspicion, compressed_size
 from rerail.guard.detection.prompt import Prompt
 
 _SPAN = 192
 _NEEDED = 384
 
 
-class Rut:
+class LowEntropy:
     """A few words or signs in an order that drifts, so that no period or sentence holds for long."""
 
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
         self._onset = 0
-        self._end = 0  # where the rut was last seen
+        self._end = 0  # where such text was last seen
         self._evidence = 0.0
 
     def step(self, text: str, chunk: str, end: int) -> Suspicion | None:
         recent = text[-_SPAN:]
         if len(recent) < _SPAN or not (weight := self._weigh(unescape(recent))):
             return None
-        if self._evidence and end - self._end <= 2 * _SPAN:  # a stray token or two does not end a rut
+        if self._evidence and end - self._end <= 2 * _SPAN:  # a stray token or two does not end the loop
             self._evidence += weight * min(len(chunk), _SPAN)
         else:
             self._onset, self._evidence = end - _SPAN, weight * _SPAN
@@ -33,12 +33,12 @@ class Rut:
         """How much this text counts, by how little variety it has and how seldom healthy text looks like it."""
         if recent.isspace() and recent.strip(" "):  # spaces alone may be padding
             return 1
-        # Prose packs to about 130 bytes, a free choice among four words to 55, a stutter to under 44.
+        # Prose compresses to about 130 bytes, a free choice among four words to 55, a stutter to under 44.
         if (weight := _weigh_form(recent)) and not self._prompt.repetitions:
-            packed = packed_size(recent)
-            if weight == 1 and (packed > 44 or not WORD.search(recent) or self._prompt.wants_refrain):
+            size = compressed_size(recent)
+            if weight == 1 and (size > 44 or not WORD.search(recent) or self._prompt.wants_refrain):
                 weight = 1 / 8  # it may be a list of moves
-            return weight if packed <= 64 else 0
+            return weight if size <= 64 else 0
         return 0
 
 
@@ -48,7 +48,7 @@ def _weigh_form(recent: str) -> float:
         return 0 if WORD.search(recent) or sum(map(str.isalnum, recent)) > 12 else 0.75
     if len(lines) == 1 and recent.count(" ") < 96 and sum(map(recent.count, " ,:;!?")) > 0.9 * len(recent):
         return 0.75
-    if NUMBER.search(recent) or CODE.search(recent) or FILLER.search(recent) or "[" in recent:
+    if NUMBER.search(recent) or CODE.search(recent) or PADDING.search(recent) or "[" in recent:
         return 0
     is_lettered = len(set(recent)) > 1 and sum(map(str.isalpha, recent)) > 80
     if len(lines) == 1:

@@ -3,13 +3,13 @@
 import re
 
 from rerail.guard.detection.finding import excerpt
-from rerail.guard.detection.loop.suspicion import PASSAGE, UNSPACED, Suspicion, packed_size
+from rerail.guard.detection.loop.suspicion import PASSAGE, UNSPACED, Suspicion, compressed_size
 from rerail.guard.detection.prompt import Prompt
 
 _SPAN = 768
 _NEWEST = 256
-# Reasoning over a family tree, the most repetitive healthy prose, packed to 0.24 for pages and never to 0.20.
-_PACKED = 0.2
+# Reasoning over a family tree, the most repetitive healthy prose, compressed to 0.24 for pages, never to 0.20.
+_COMPRESSION_RATIO = 0.2
 _VOCABULARY = 16  # fewer different words are a list of labels or moves
 
 _LIST_NUMBER = re.compile(r"^\W*\d+[.)]", re.MULTILINE)
@@ -17,14 +17,16 @@ _NOT_PROSE = re.compile(r"[\d{}=|\\_→]|->|\[['\"]")
 _WORD = re.compile(rf"[{UNSPACED}]|[^\W\d_{UNSPACED}]+")
 
 
-class Stall:
+class NoNewWords:
+    """The latest prose compresses very well, and nearly all of its words came earlier."""
+
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
         self._onset = 0
-        self._end = 0  # where the stall was last seen
+        self._end = 0  # where such text was last seen
 
     def step(self, text: str, chunk: str, end: int) -> Suspicion | None:
-        if len(text) < _SPAN or not _is_stalled(text) or self._prompt.repetitions:
+        if len(text) < _SPAN or not _has_no_new_words(text) or self._prompt.repetitions:
             return None
         if not self._end or end - self._end > _NEWEST:
             self._onset = end - _SPAN + _NEWEST // 2  # the span's start is what the rest repeats
@@ -33,9 +35,9 @@ class Stall:
         return Suspicion(self._onset, end - self._onset, needed, f"only rewordings of {excerpt(text[-40:])}", PASSAGE)
 
 
-def _is_stalled(text: str) -> bool:
+def _has_no_new_words(text: str) -> bool:
     recent = _LIST_NUMBER.sub("", text[-_SPAN:])
-    if _NOT_PROSE.search(recent) or packed_size(recent) > _PACKED * len(recent):
+    if _NOT_PROSE.search(recent) or compressed_size(recent) > _COMPRESSION_RATIO * len(recent):
         return False
     words = set(_WORD.findall(recent.lower()))
     earlier = text[-4 * _SPAN : -_NEWEST].lower()
