@@ -74,6 +74,10 @@ def stresses(healthy: str) -> Iterator[tuple[str, str, str]]:
     yield "flood, 1 MB prompt of near misses", "a" * 5000, ("a" * 150 + "b") * 6600
     yield "salad, 1 MB prompt", "".join(Random(0).choices(healthy[:MEGABYTE], k=5000)), prompt
     yield "reserved tokens, 1 MB prompt", "".join(f"word {n}<unused{n}> " for n in range(3000)), prompt
+    for unit in ("<PRE>", "1", " ", "([{", "write 1,", ' "a', "\ud83d"):
+        hostile = unit * (MEGABYTE // len(unit))
+        yield f"loop, 1 MB prompt of {unit!a}", "No way out. " * 5000, hostile
+        yield f"reply of {unit!a} that copies a 1 MB prompt", hostile[:100_000], hostile
 
 
 def main() -> None:

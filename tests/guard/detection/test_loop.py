@@ -153,6 +153,22 @@ def test_other_prompts_do_not_ask_for_repetition(prompt):
     assert not Prompt(lambda: (prompt, prompt)).wants_repetition
 
 
+INEXACT = {
+    "sentences": ANNOUNCEMENTS,
+    "signs": [";\n\n", ":\n", ": ::\n\n"],
+    "paraphrases": [" ".join(Random(n).choice(ways) for ways in DOUBT) + "\n" for n in range(60)],
+    "equations": [f"{line}\nis not valid\n" for line in SUMS],
+}
+
+
+@pytest.mark.parametrize("pieces", INEXACT.values(), ids=INEXACT)
+def test_a_request_for_copies_delays_an_inexact_loop_and_does_not_hide_it(pieces):
+    text = "".join(Random(1).choices(pieces, k=2000))
+    finding = detect(text, prompt="Write it 10 times.")
+    assert finding.kind == "loop"
+    assert finding.at > detect(text).at
+
+
 def test_a_request_for_fifty_does_not_excuse_five_hundred():
     assert detect(SENTENCE * 500, prompt="Write this sentence 50 times.").kind == "loop"
 

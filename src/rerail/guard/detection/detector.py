@@ -1,7 +1,6 @@
 """The streaming detector, which runs the rules of all four kinds over one text."""
 
-from collections import deque
-from collections.abc import Collection, Iterable, MutableSequence
+from collections.abc import Collection, Iterable
 
 from rerail.guard.detection.finding import KINDS, Finding
 from rerail.guard.detection.garble import Garble
@@ -31,7 +30,7 @@ class Detector:
 
     Args:
         channel: `"content"`, `"reasoning"`, or `"tool_args"` for the raw JSON of a tool call.
-        prompt: System, user and tool-result text. Never earlier replies: an old loop would excuse a new one.
+        prompt: System, user and tool-result text, with the user's request last. Never earlier replies.
         model: The model's name, which settles markers that end a turn in one family only.
         markers: Further strings that end a turn.
         kinds: The kinds of failure to look for.
@@ -40,6 +39,7 @@ class Detector:
 
     suspect_from: int | None
     """The index from which the text should be held back, or None."""
+    _keeps_noise = False  # its spans would make memory grow with the reply
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class Detector:
         self._loop = Loop(context, threshold_factor)
         rules: dict[str, Loop | Garble] = {"loop": self._loop, "garble": Garble(context, threshold_factor)}
         self._rules = [rule for kind, rule in rules.items() if kind in wanted]
-        self._markup = Markup(lexicon, context, channel, wanted, self._noise_sink())
+        self._markup = Markup(lexicon, context, channel, wanted, keeps_noise=self._keeps_noise)
         self._reads_markup = channel != "tool_args"  # there, markers are data
         self._openers = lexicon.openers if self._reads_markup else frozenset()
         self._find_start = lexicon.find_start
@@ -94,11 +94,10 @@ class Detector:
         """
         if not self._finished:
             rest = self._pending[self._lexed :] if self._reads_markup else ""
-            finding = self._markup.finish(rest, truncated=truncated) or self._step(self._pending)
+            finding = self._markup.feed(rest, final=True, truncated=truncated) or self._step(self._pending)
             for rule in self._rules:
                 finding = finding or rule.finish(truncated=truncated)
-            self._conclude(finding)
-            self._finding = finding or self._markup.leaks.first
+            self._finding = self._conclude(finding) or self._markup.leak
         return self._finding
 
     def _advance(self, fresh: int) -> Finding | None:
@@ -150,20 +149,21 @@ class Detector:
         self.suspect_from = finding.onset if finding else None
         return finding
 
-    def _noise_sink(self) -> MutableSequence[tuple[int, int]]:
-        return deque(maxlen=0)
-
 
 class Watch(Detector):
     """A detector with the extras that the guard needs."""
 
-    noise: list[tuple[int, int]]
-    """Ordered spans that carry nothing and can be dropped. Always the same list, and only appended to."""
+    _keeps_noise = True
+
+    @property
+    def noise(self) -> list[tuple[int, int]]:
+        """Ordered spans that carry nothing and can be dropped. Always the same list, and only appended to."""
+        return self._markup.noise
 
     @property
     def leak(self) -> Finding | None:
         """The first leak so far."""
-        return self._markup.leaks.first
+        return self._markup.leak
 
     @property
     def call_at(self) -> int | None:
@@ -173,10 +173,6 @@ class Watch(Detector):
     def lower_threshold(self) -> None:
         """Take outside evidence for a loop that is already suspect, so that less of it is needed."""
         self._loop.lower_threshold()
-
-    def _noise_sink(self) -> MutableSequence[tuple[int, int]]:
-        self.noise = []
-        return self.noise
 
 
 def detect(

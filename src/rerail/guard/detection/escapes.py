@@ -8,6 +8,4 @@ _SIMPLE = {"n": "\n", "t": "\t", '"': '"', "\\": "\\"}
 
 def unescape(text: str) -> str:
     """Undo JSON's escapes in any piece of text, leaving the commonest LaTeX commands alone."""
-    if "\\" not in text:
-        return text
     return _ESCAPE.sub(lambda match: chr(int(match[1], 16)) if match[1] else _SIMPLE[match[2]], text)

@@ -4,9 +4,10 @@ from rerail.guard.detection.escapes import unescape
 from rerail.guard.detection.finding import Finding, excerpt
 from rerail.guard.detection.garble.features import WINDOW
 from rerail.guard.detection.garble.model import load
-from rerail.guard.detection.prompt import Prompt
+from rerail.guard.detection.prompt import NONSENSE, Prompt
 
 _KEPT = 4096
+_REQUESTED_WINDOWS = 32  # of nonsense that the user asks for: about 8,000 characters
 
 # Evidence is the score of a window times the share of it that is new text, so it does not depend on the stride.
 # In the tuning half, healthy replies reached 5.4 (a list of unscrambled words) and other healthy text 5.7.
@@ -25,6 +26,7 @@ class Garble:
         self._text = ""
         self._end = 0
         self._evidence = 0.0
+        self._requested = 0  # windows
 
     def step(self, chunk: str) -> Finding | None:
         self._text = self._text[-_KEPT:] + chunk
@@ -58,10 +60,12 @@ class Garble:
 
     def _is_excused(self, window: str) -> bool:
         """Whether the prompt asks for nonsense, or the reply quotes it or rearranges its words."""
-        prompt, words = self._prompt, window.lower().split()
-        if prompt.wants_nonsense or (
-            len(words) > 12 and sum(word in prompt.request for word in words) > 0.85 * len(words)
-        ):
+        prompt = self._prompt
+        if self._requested < _REQUESTED_WINDOWS and prompt.asks_for(NONSENSE):
+            self._requested += 1
+            return True
+        words = [word for word in window.lower().split() if len(word.encode(errors="replace")) > 2]
+        if len(words) > 12 and sum(word in prompt.request for word in words) > 0.85 * len(words):
             return True
         return sum(window[start : start + 32] in prompt for start in (8, 56, 104, 152)) > 1
 

@@ -59,7 +59,7 @@ _BROKEN = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f\ufffd]")
 
 
 def _without_surrogates(text: str) -> str:
-    """Without lone surrogates, which have no UTF-8."""
+    """With a question mark for each lone surrogate, which has no UTF-8."""
     return text.encode("utf-8", "replace").decode()
 
 
@@ -95,11 +95,8 @@ def chain(earlier: list[int], tokens: list[str]) -> list[int]:
 
 def punctuation_patterns(text: str) -> list[str]:
     """Overlapping pieces of the text with its words and numbers blanked, which leaves its punctuation."""
-    blanked = (
-        _RUNS.sub(r"\1\1", _DIGITS.sub("0", _LETTERS.sub("a", _without_surrogates(text))))
-        .replace("a a", "a")
-        .replace("a a", "a")
-    )
+    blanked = _DIGITS.sub("0", _LETTERS.sub("a", _without_surrogates(text)))
+    blanked = _RUNS.sub(r"\1\1", blanked).replace("a a", "a").replace("a a", "a")
     return [blanked[start : start + 5] for start in range(len(blanked) - 4)]
 
 
@@ -159,7 +156,7 @@ def _wording(tokens: list[str], seen: Seen) -> list[float]:
 def _punctuation(text: str, seen: Seen) -> list[float]:
     pieces = set(punctuation_patterns(text))
     odd = seen(keys(pieces, PUNCTUATION)).count(False)
-    raw = _without_surrogates(text).encode()
+    raw = text.encode("utf-8", "replace")
     return [
         odd,
         _share(odd, len(pieces)),

@@ -13,10 +13,9 @@ from rerail.guard.detection.loop.no_new_words import NoNewWords
 from rerail.guard.detection.loop.repeated_lines import RepeatedLines
 from rerail.guard.detection.loop.repeated_sentences import RepeatedSentences
 from rerail.guard.detection.loop.suspicion import DATA, EndFactors, Suspicion
-from rerail.guard.detection.prompt import Prompt
+from rerail.guard.detection.prompt import VERSE, Prompt
 
 _WINDOW = 8192  # the longest exact period; longer ones are left to the sentences
-
 _LOWERED = 0.5  # the share of the usual evidence that is enough after `lower_threshold`
 
 
@@ -38,10 +37,11 @@ class Loop:
         self.suspect_from: int | None = None
         self._prompt, self._threshold_factor = prompt, threshold_factor
         self._cycle = Cycle(prompt)
-        self._inexact_rules = (RepeatedSentences(prompt), LowEntropy(prompt), NoNewWords(prompt), RepeatedLines(prompt))
+        self._inexact_rules = (RepeatedSentences(prompt), LowEntropy(prompt), NoNewWords(prompt), RepeatedLines())
         self._text = ""
         self._end = 0
         self._suspicions: list[Suspicion] = []
+        self._is_repeating = False  # perhaps at the user's request, and so without suspicion
         self._is_lowered = False
         self._copied = 0  # how far the repetition had come when it was last found in the prompt
         self._is_original = False  # the prompt does not have it
@@ -50,10 +50,11 @@ class Loop:
         text = self._text = self._text[-_WINDOW:] + chunk
         end = self._end = self._end + len(chunk)
         cycle = self._cycle.step(text, chunk, end)
-        if not (cycle or self._suspicions or _has_recurring_phrases(text)):
+        if not (cycle or self._is_repeating or _has_recurring_phrases(text)):
             return None
-        inexact = (rule.step(text, chunk, end) for rule in self._inexact_rules)
-        self._suspicions = [suspicion for suspicion in (cycle, *inexact) if suspicion]
+        found = [cycle, *(rule.step(text, chunk, end) for rule in self._inexact_rules)]
+        self._is_repeating = any(found)
+        self._suspicions = [each for each in found if each and end - each.onset >= self._requested(each)]
         if not self._suspicions:
             self.suspect_from, self._is_lowered, self._is_original = None, False, False
             return None
@@ -73,9 +74,13 @@ class Loop:
         if truncated:
             return self._confirm(lambda factors: factors.cut_off)
         is_unfinished = self._text.rstrip(" ,")[-1:].isalnum()
-        if self._prompt.wants_verse:  # its last line may well come again, and need have no full stop
+        if self._prompt.asks_for(VERSE):  # its last line may well come again, and need have no full stop
             return self._confirm(lambda factors: factors.ended if is_unfinished else 1)
         return self._confirm(lambda factors: factors.unfinished if is_unfinished else factors.ended)
+
+    def _requested(self, suspicion: Suspicion) -> int:
+        """How many characters of this repetition the user has asked for. Twice as many make it a loop."""
+        return self._prompt.repetitions * suspicion.unit
 
     def _is_copy(self, length: int) -> bool:
         """Whether the prompt has this repetition too. A long prompt is searched only now and then."""
@@ -89,7 +94,8 @@ class Loop:
         return not self._is_original
 
     def _confirm(self, share: Callable[[EndFactors], float]) -> Finding | None:
-        for onset, evidence, needed, reason, end_factors in self._suspicions:
-            if evidence >= needed * self._threshold_factor * share(end_factors):
-                return Finding("loop", onset, self._end, reason)
+        for suspicion in self._suspicions:
+            needed = max(suspicion.needed, 2 * self._requested(suspicion))
+            if suspicion.evidence >= needed * self._threshold_factor * share(suspicion.end_factors):
+                return Finding("loop", suspicion.onset, self._end, suspicion.reason)
         return None

@@ -4,23 +4,12 @@ import re
 
 from rerail.guard.detection.escapes import unescape
 from rerail.guard.detection.finding import excerpt
-from rerail.guard.detection.loop.suspicion import (
-    DATA,
-    MIN_REPETITION,
-    NUMBER,
-    PADDING,
-    PASSAGE,
-    PATTERN,
-    STACK_FRAME,
-    EndFactors,
-    Suspicion,
-    count_words,
-    is_prose,
-)
-from rerail.guard.detection.prompt import Prompt
+from rerail.guard.detection.loop.suspicion import DATA, MIN_REPETITION, PASSAGE, PATTERN, EndFactors, Suspicion
+from rerail.guard.detection.loop.wording import NUMBER, PADDING, STACK_FRAME, count_words, is_prose
+from rerail.guard.detection.prompt import SONG, Prompt
 
 _RULE = re.compile(r"[-=_.*#~+|:/ \t·•…\u2013\u2014\u2500-\u259f\u2800]+")
-_ENCODED = re.compile(r"(?=.*\d)[A-Za-z0-9+/]{20}\Z|base64,[A-Za-z0-9+/]*\Z")
+_ENCODED = re.compile(r"(?=.{0,19}\d)[A-Za-z0-9+/]{20}\Z|base64,[A-Za-z0-9+/]*\Z")
 
 
 class Cycle:
@@ -40,8 +29,6 @@ class Cycle:
         if self._run < MIN_REPETITION or self._run < self._period:
             return None
         self._suspicion = self._suspicion or self._judge(text, end)
-        if self._run < self._prompt.repetitions * self._period:
-            return None
         return self._suspicion._replace(evidence=self._run)
 
     def _find(self, text: str) -> None:
@@ -65,12 +52,10 @@ class Cycle:
         shift = 1 if text.endswith("\\") else 0  # do not cut an escape in two
         unit = unescape(text[-self._period - shift : len(text) - shift])
         needed, end_factors = _threshold_for(unit, text[max(0, first - 40) : first])
-        if self._prompt.wants_refrain:  # a chorus may come three or four times in a row
+        if self._prompt.asks_for(SONG):  # a chorus may come three or four times in a row
             needed = max(needed, 512, 4 * self._period)
-        needed = max(needed, 2 * self._prompt.repetitions * self._period)
-        return Suspicion(
-            end - self._run, 0, needed, f"{excerpt(unescape(text[first : first + shortest]))} repeats", end_factors
-        )
+        reason = f"{excerpt(unescape(text[first : first + shortest]))} repeats"
+        return Suspicion(end - self._run, 0, needed, reason, end_factors, unit=shortest)
 
 
 def _matching_tail(text: str, shift: int) -> int:

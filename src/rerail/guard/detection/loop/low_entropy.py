@@ -2,8 +2,9 @@
 
 from rerail.guard.detection.escapes import unescape
 from rerail.guard.detection.finding import excerpt
-from rerail.guard.detection.loop.suspicion import CODE, NUMBER, PADDING, WORD, Suspicion, compressed_size
-from rerail.guard.detection.prompt import Prompt
+from rerail.guard.detection.loop.suspicion import Suspicion
+from rerail.guard.detection.loop.wording import CODE, NUMBER, PADDING, WORD, compressed_size
+from rerail.guard.detection.prompt import SONG, Prompt
 
 _SPAN = 192
 _NEEDED = 384
@@ -27,19 +28,18 @@ class LowEntropy:
         else:
             self._onset, self._evidence = end - _SPAN, weight * _SPAN
         self._end = end
-        return Suspicion(self._onset, self._evidence, _NEEDED, f"only variations on {excerpt(recent[-30:])}")
+        return Suspicion(self._onset, self._evidence, _NEEDED, f"only variations on {excerpt(recent[-30:])}", unit=64)
 
     def _weigh(self, recent: str) -> float:
         """How much this text counts, by how little variety it has and how seldom healthy text looks like it."""
         if recent.isspace() and recent.strip(" "):  # spaces alone may be padding
             return 1
         # Prose compresses to about 130 bytes, a free choice among four words to 55, a stutter to under 44.
-        if (weight := _weigh_form(recent)) and not self._prompt.repetitions:
-            size = compressed_size(recent)
-            if weight == 1 and (size > 44 or not WORD.search(recent) or self._prompt.wants_refrain):
-                weight = 1 / 8  # it may be a list of moves
-            return weight if size <= 64 else 0
-        return 0
+        if not (weight := _weigh_form(recent)) or (size := compressed_size(recent)) > 64:
+            return 0
+        if weight == 1 and (size > 44 or not WORD.search(recent) or self._prompt.asks_for(SONG)):
+            return 1 / 8  # it may be a list of moves
+        return weight
 
 
 def _weigh_form(recent: str) -> float:

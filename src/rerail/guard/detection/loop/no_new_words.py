@@ -3,8 +3,9 @@
 import re
 
 from rerail.guard.detection.finding import excerpt
-from rerail.guard.detection.loop.suspicion import PASSAGE, UNSPACED, Suspicion, compressed_size
-from rerail.guard.detection.prompt import Prompt
+from rerail.guard.detection.loop.suspicion import PASSAGE, Suspicion
+from rerail.guard.detection.loop.wording import UNSPACED, compressed_size
+from rerail.guard.detection.prompt import SONG, Prompt
 
 _SPAN = 768
 _NEWEST = 256
@@ -12,7 +13,7 @@ _NEWEST = 256
 _COMPRESSION_RATIO = 0.2
 _VOCABULARY = 16  # fewer different words are a list of labels or moves
 
-_LIST_NUMBER = re.compile(r"^\W*\d+[.)]", re.MULTILINE)
+_LIST_NUMBER = re.compile(r"^\W{0,32}\d+[.)]", re.MULTILINE)
 _NOT_PROSE = re.compile(r"[\d{}=|\\_→]|->|\[['\"]")
 _WORD = re.compile(rf"[{UNSPACED}]|[^\W\d_{UNSPACED}]+")
 
@@ -26,13 +27,14 @@ class NoNewWords:
         self._end = 0  # where such text was last seen
 
     def step(self, text: str, chunk: str, end: int) -> Suspicion | None:
-        if len(text) < _SPAN or not _has_no_new_words(text) or self._prompt.repetitions:
+        if len(text) < _SPAN or not _has_no_new_words(text):
             return None
         if not self._end or end - self._end > _NEWEST:
             self._onset = end - _SPAN + _NEWEST // 2  # the span's start is what the rest repeats
         self._end = end
-        needed = 1536 if self._prompt.wants_refrain else 1024
-        return Suspicion(self._onset, end - self._onset, needed, f"only rewordings of {excerpt(text[-40:])}", PASSAGE)
+        needed = 1536 if self._prompt.asks_for(SONG) else 1024
+        reason = f"only rewordings of {excerpt(text[-40:])}"
+        return Suspicion(self._onset, end - self._onset, needed, reason, PASSAGE, unit=_SPAN // 3)
 
 
 def _has_no_new_words(text: str) -> bool:

@@ -4,22 +4,20 @@ import re
 from collections import Counter
 
 from rerail.guard.detection.finding import excerpt
-from rerail.guard.detection.loop.suspicion import PADDING, STACK_FRAME, Suspicion
-from rerail.guard.detection.prompt import Prompt
+from rerail.guard.detection.loop.suspicion import Suspicion
+from rerail.guard.detection.loop.wording import PADDING, STACK_FRAME
 
 _SPAN = 3072
 _LINE_END = re.compile(r"\n|\\n")
 _WORDING = re.compile(r"\w[\w ]*")
 _WORD = re.compile(r"[^\W\d_]{3}")
-_FIELD = re.compile(r"""["']: """)
+_DATA = (re.compile(r"""["']: """), PADDING, STACK_FRAME)
 
 
 class RepeatedLines:
     """Pages in which no line is new, and the lines are few."""
 
-    def __init__(self, prompt: Prompt) -> None:
-        self._prompt = prompt
-        self._onset = 0
+    def __init__(self) -> None:
         self._checked = 0
         self._suspicion: Suspicion | None = None
 
@@ -27,11 +25,11 @@ class RepeatedLines:
         if len(text) < _SPAN or end - self._checked < 256:
             return self._suspicion
         self._checked = end
-        if not (line := _repeated_line(text)) or self._prompt.repetitions:
+        if not (line := _repeated_line(text)):
             self._suspicion = None
             return None
         onset = self._suspicion.onset if self._suspicion else end - _SPAN // 2
-        self._suspicion = Suspicion(onset, end - onset, _SPAN, f"{excerpt(line)} keeps coming back")
+        self._suspicion = Suspicion(onset, end - onset, _SPAN, f"{excerpt(line)} keeps coming back", unit=_SPAN // 2)
         return self._suspicion
 
 
@@ -42,11 +40,7 @@ def _repeated_line(text: str) -> str:
         return ""
     # Moves, labels, grids and records are drawn from a small pool too, but they have one form or no words.
     forms = Counter(_WORDING.sub("w", line) for line in recent)
-    worded = [
-        line
-        for line in recent
-        if _WORD.search(line) and not any(p.search(line) for p in (_FIELD, PADDING, STACK_FRAME))
-    ]
+    worded = [line for line in recent if _WORD.search(line) and not any(data.search(line) for data in _DATA)]
     if max(forms.values()) > 0.8 * len(recent) or len(worded) < len(recent) / 5:
         return ""
     return max(worded, key=lambda line: len(line) * recent.count(line)).strip()

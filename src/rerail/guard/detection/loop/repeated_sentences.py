@@ -3,12 +3,13 @@
 import re
 
 from rerail.guard.detection.finding import excerpt
-from rerail.guard.detection.loop.suspicion import NUMBER, SENTENCES, STACK_FRAME, WORD, Suspicion, count_words, is_prose
-from rerail.guard.detection.prompt import Prompt
+from rerail.guard.detection.loop.suspicion import SENTENCES, Suspicion
+from rerail.guard.detection.loop.wording import NUMBER, STACK_FRAME, WORD, count_words, is_prose
+from rerail.guard.detection.prompt import SONG, VERSE, Prompt
 
 _SENTENCE_END = re.compile(r"\n|。|！|？|।|؟|\.\s|!\s|\?\s|\\n")
 _MAX_BACKLOG = 6000
-_HEADING = re.compile(r"\W*(?:[^\W\d]+ ?){0,2}\d+\W*")  # a number, with at most a label
+_HEADING = re.compile(r"\W*(?:[^\W\d]++ ?){0,2}\d+\W*")  # a number, with at most a label
 _CELLS = re.compile(r"[a-z][,;\t][a-z]", re.IGNORECASE)
 _ORDINAL = re.compile(r"\W*(?:[^\W\d]+ )?\d+[.:)、]")
 
@@ -65,7 +66,7 @@ class RepeatedSentences:
     def _suspicion(self) -> Suspicion | None:
         if self._are_moves() or max(self._counts.values(), default=0) < 2 * self._prompt.repetitions:
             return None
-        needed = 640 if self._prompt.wants_refrain else 400  # a chorus sung three times running makes 450
+        needed = 640 if self._prompt.asks_for(SONG) else 400  # a chorus sung three times running makes 450
         if self._evidence >= needed / 4 and len(self._counts) > 1 and self._example in self._prompt:
             needed *= 8  # reasoning reads the question again and again
         return Suspicion(self._onset, self._evidence, needed, f"{excerpt(self._example)} keeps coming back", SENTENCES)
@@ -73,11 +74,12 @@ class RepeatedSentences:
     def _are_moves(self) -> bool:
         """Whether the repeats are steps of one form, which a puzzle draws from a small pool for pages."""
         verbs = {key.lstrip(" -*").partition(" ")[0].lower() for key in self._counts}
-        if len(self._counts) < 3 or len(verbs) > 1 or self._prompt.wants_verse:
+        if len(self._counts) < 3 or len(verbs) > 1 or self._prompt.asks_for(VERSE):
             return False
         verb = verbs.pop()
         is_terse = self._example.count(" ") < 7 or NUMBER.search(self._example) is not None
-        return len(verb) > 3 and verb.isalpha() and (is_terse or verb in self._prompt.request)
+        is_requested = self._evidence < 8000 and verb in WORD.findall(self._prompt.request)
+        return len(verb) > 3 and verb.isalpha() and (is_terse or is_requested)
 
     def _weigh(self, sentence: str, previous: str) -> float:
         """How much a repeat counts: nothing if its numbers make it new, little if it is a label or code."""
@@ -112,7 +114,7 @@ class RepeatedSentences:
             if all(number in before for number in NUMBER.findall(sentence)):
                 novelty = sum(word not in before for word in words) / len(words)
         # A poem stuck on one line with another last word is no form letter, so there it does not count as new.
-        if novelty < 0.3 and self._prompt.wants_verse:
+        if novelty < 0.3 and self._example and self._prompt.asks_for(VERSE):
             self._credit = max(1, self._credit - len(sentence) / 2)
             return
         cost = max(len(sentence), 40) * min(0.75 + 6 * novelty, 3)

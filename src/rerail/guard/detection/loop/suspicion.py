@@ -1,23 +1,9 @@
-"""What a loop rule reports, and the measures of wording that the rules share."""
+"""What a loop rule reports."""
 
-import re
-import zlib
 from typing import NamedTuple
 
 MIN_REPETITION = 144
 """Characters of repetition that raise a suspicion. With one stride, they fit in what the guard holds back."""
-
-WORD = re.compile(r"[^\W\d_]{2,}")
-NUMBER = re.compile(r"\d+")
-CODE = re.compile(r'[{}=\\|_]|\w\(|;\n|": |",')
-STACK_FRAME = re.compile(r'\sat [\w<$./]+ ?\(.*:\d|File ".*", line \d')  # of a stack trace
-PADDING = re.compile(  # what healthy tables and pages are padded with
-    r"</?(?:div|span|t[dhr]|br|hr|li|[abip]|img|input|button|option|col|rect|circle)\b[^<>]{0,80}>|&\w+;"
-    r"|\b0x\w+|\\x\w\w|\b(?:true|false|null|nil|none|nan|inf|n/a|nop|tbd|yes|no)\b(?=\W{0,2}[,|;\]\n])",
-    re.IGNORECASE,
-)
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff"  # Thai to Chinese
-_UNSPACED = re.compile(f"[{UNSPACED}]")
 
 
 class EndFactors(NamedTuple):
@@ -40,16 +26,4 @@ class Suspicion(NamedTuple):
     needed: float
     reason: str
     end_factors: EndFactors = PATTERN
-
-
-def count_words(text: str) -> int:
-    words = [word for word in WORD.findall(text) if word.strip(word[0])]  # "ooo" is drawing
-    return len(words) + len(_UNSPACED.findall(text)) // 2
-
-
-def compressed_size(text: str) -> int:
-    return len(zlib.compress(text.encode("utf-8", "replace"), 6, -11))
-
-
-def is_prose(text: str, words: int) -> bool:
-    return 8 * len(CODE.findall(text)) < words
+    unit: int = 0  # the most characters that one copy takes, if the user has asked for a number of them

@@ -1,53 +1,51 @@
 """Runaways and leaks. Unlike loops and garble they are followed delta by delta, so that no marker slips out."""
 
-from collections.abc import MutableSequence
+from collections.abc import Set
 
 from rerail.guard.detection.finding import Finding, excerpt
 from rerail.guard.detection.markup.cursor import LOOK_BEHIND, Cursor, Undecided
-from rerail.guard.detection.markup.leak import Leaks, skip_header
+from rerail.guard.detection.markup.leak import describe_leak, skip_header
 from rerail.guard.detection.markup.markers import Lexicon, Mark
 from rerail.guard.detection.markup.quoting import Fences, is_mentioned, is_quoted
 from rerail.guard.detection.markup.runaway import Turns
-from rerail.guard.detection.prompt import Prompt
+from rerail.guard.detection.prompt import DIALOGUE, TEMPLATES, TOKENS, Prompt
 
 _LEXED_AGAIN = 20  # markers that start with a letter give no warning, so this much is lexed again
 _OPENING = 16
+_REQUESTED_MARKERS = 40  # in a reply to a question about chat templates or tokens
+_SENTENCE_ENDS = (".", "!", "?", "。")
 _AWAITS_TOOL = ("<|call|>", "<|eom_id|>")  # these close both a call and the turn
 
 
 class Markup:
-    def __init__(
-        self,
-        lexicon: Lexicon,
-        prompt: Prompt,
-        channel: str,
-        kinds: frozenset[str],
-        noise: MutableSequence[tuple[int, int]],
-    ) -> None:
-        self.leaks = Leaks(noise, wanted="leak" in kinds)
+    """Finds the markers in a reply, and decides whether each is a runaway, a leak or part of what it says."""
+
+    def __init__(self, lexicon: Lexicon, prompt: Prompt, channel: str, kinds: Set[str], *, keeps_noise: bool) -> None:
+        self.leak: Finding | None = None
+        self.noise: list[tuple[int, int]] = []
         self.call_at: int | None = None
         self.held_from: int | None = None
-        self.is_waiting = True  # the first line may be a role name
-        """Whether the next delta matters even if no marker can start in it."""
+        self.is_waiting = True  # for the next delta, even if no marker starts in it: the first may be a role name
         self._lexicon, self._prompt = lexicon, prompt
         self._fences, self._turns = Fences(), Turns(prompt)
-        self._cuts = "runaway" in kinds
+        self._kinds, self._keeps_noise = kinds, keeps_noise
         self._is_reasoning = channel == "reasoning"
-        self._thinking = self._in_call = self._truncated = False
+        self._thinking = self._in_call = False
         self._text = "\n"  # so that the first line is like any other
         self._base = -1  # the index in the reply of _text[0]
         self._next = 0  # the index in _text from which to lex
+        self._shown = 0  # how many markers the prompt has excused
         self._opening = ""  # the first characters of content, after any leading markers
         self._opening_read = 0  # the index in the reply up to which that has been looked for
 
-    def feed(self, delta: str, final: bool = False) -> Finding | None:
+    def feed(self, delta: str, *, final: bool = False, truncated: bool = False) -> Finding | None:
         text = self._text = self._text + delta
         size, start = len(text), self._next
         waiting = size if final else self._unfinished(start)
         while (match := self._lexicon.find_marker(text, start)) and match.start() < waiting:
             cursor = Cursor(match, self._base, final=final)
             try:
-                if finding := self._read(cursor):
+                if finding := self._read(cursor, truncated):
                     return finding
             except Undecided:
                 waiting = match.start()
@@ -58,13 +56,12 @@ class Markup:
         self.is_waiting = waiting < size
         self.held_from = self._hold(waiting) if self.is_waiting else None
         self._next = max(start, min(waiting, size - _LEXED_AGAIN))
-        if self._next > 2 * LOOK_BEHIND:
-            self._forget(self._next - LOOK_BEHIND)
+        if self._next > 2 * LOOK_BEHIND:  # forget the text that no rule can look at again
+            self._read_opening(self._base + self._next - LOOK_BEHIND)
+            self._text = text[self._next - LOOK_BEHIND :]
+            self._base += self._next - LOOK_BEHIND
+            self._next = LOOK_BEHIND
         return None
-
-    def finish(self, rest: str, *, truncated: bool) -> Finding | None:
-        self._truncated = truncated
-        return self.feed(rest, final=True)
 
     def _unfinished(self, start: int) -> int:
         """Where the text ends in what may yet become a marker; its length if it does not."""
@@ -80,18 +77,12 @@ class Markup:
             waiting += 1
         return None if waiting == len(self._text) or first in "`~" else self._base + waiting
 
-    def _forget(self, count: int) -> None:
-        self._read_opening(self._base + count)
-        self._text = self._text[count:]
-        self._base += count
-        self._next -= count
-
     def _read_opening(self, stop: int) -> None:
         if len(self._opening) < _OPENING and stop > self._opening_read:
             unread = self._text[self._opening_read - self._base : stop - self._base]
             self._opening, self._opening_read = (self._opening + unread).lstrip()[:_OPENING], stop
 
-    def _read(self, cursor: Cursor) -> Finding | None:
+    def _read(self, cursor: Cursor, truncated: bool) -> Finding | None:
         """Act on one marker. Looking ahead may interrupt this, so it comes before any lasting change."""
         self._read_opening(cursor.span[0])
         mark = self._lexicon.mark(cursor.marker)
@@ -107,7 +98,7 @@ class Markup:
         elif self._in_call and cursor.marker not in _AWAITS_TOOL:
             self._in_call = mark is not Mark.CALL_END
         elif mark in (Mark.ROLE, Mark.LABEL):
-            return self._read_line(cursor, mark)
+            return self._read_line(cursor, mark, truncated)
         elif not (is_quoted(cursor) or _is_ordinary(cursor, mark)):
             return self._read_marker(cursor, mark)
         return None
@@ -116,48 +107,52 @@ class Markup:
         self._in_call = mark is Mark.CALL
         if self._in_call and self.call_at is None:
             self.call_at = cursor.span[0]
-        if cursor.marker in self._prompt or self._prompt.is_about_templates:
+        # An example starts with a marker that opens a turn, and a runaway with one right after the answer.
+        may_be_example = self._shown < _REQUESTED_MARKERS and (self._shown or not cursor.line.endswith(_SENTENCE_ENDS))
+        topic = TEMPLATES if mark is Mark.TURN else TOKENS
+        if cursor.marker in self._prompt or (may_be_example and self._prompt.asks_for(topic)):
+            self._shown += 1
             return None
         is_noise = mark is Mark.RESERVED or (not self._opening and skip_header(cursor, mark))
         if mark is Mark.TURN and not is_noise:
             if is_noise := cursor.ends_reply():
                 cursor.skip(len(cursor.ahead(r"\s*")))
-            elif self._cuts:
+            elif "runaway" in self._kinds:
                 return _runaway(cursor, "the text goes on after the role marker")
-        self._leak(cursor, mark, is_noise=is_noise)
+        self._note_leak(cursor, mark, is_noise=is_noise)
         return None
 
-    def _read_line(self, cursor: Cursor, mark: Mark) -> Finding | None:
+    def _read_line(self, cursor: Cursor, mark: Mark, truncated: bool) -> Finding | None:
         if mark is Mark.ROLE and cursor.peek() != "\n":
             cursor.skip(1 - len(cursor.marker))  # lex the word again: it may be "assistantfinal"
             return None
         if not self._opening:
-            if cursor.marker == "\nassistant" and not self._prompt.wants_dialogue:
-                self._leak(cursor, mark, is_noise=skip_header(cursor, mark))
+            if cursor.marker == "\nassistant" and not self._prompt.asks_for(DIALOGUE):
+                self._note_leak(cursor, mark, is_noise=skip_header(cursor, mark))
             self._turns.note_first_line(cursor)
             return None
         if mark is Mark.ROLE:
             invented = self._turns.follows_role(cursor)
         else:  # reasoning often restates the conversation with labels
             restating = self._is_reasoning or self._thinking
-            invented = not restating and self._turns.follows_label(cursor, self._opening, self._truncated)
-        return _runaway(cursor, "an invented turn starts at") if invented and self._cuts else None
+            invented = not restating and self._turns.follows_label(cursor, self._opening, truncated)
+        return _runaway(cursor, "an invented turn starts at") if invented and "runaway" in self._kinds else None
 
-    def _leak(self, cursor: Cursor, mark: Mark, *, is_noise: bool) -> None:
-        self.leaks.note(cursor, mark, is_noise=is_noise)
+    def _note_leak(self, cursor: Cursor, mark: Mark, *, is_noise: bool) -> None:
+        if "leak" in self._kinds:
+            self.leak = self.leak or describe_leak(cursor, mark)
+            if is_noise and self._keeps_noise:
+                self.noise.append(cursor.span)
         if is_noise and not self._opening:
             self._opening_read = cursor.span[1]
 
 
 def _is_ordinary(cursor: Cursor, mark: Mark) -> bool:
     """Whether these characters have an everyday meaning where they stand."""
-    match cursor.marker:
-        case "assistant":
-            return not cursor.line.endswith((".", "!", "?", "。"))
-        case "</s>" if "<s>" in cursor.line:
-            return True
-        case "</function>" | "</invoke>":
-            return True
+    if cursor.marker == "assistant":
+        return not cursor.line.endswith(_SENTENCE_ENDS)
+    if cursor.marker in ("</function>", "</invoke>") or (cursor.marker == "</s>" and "<s>" in cursor.line):
+        return True
     # A reserved token can fall anywhere in a sentence, so it is a mention only when called a token.
     return is_mentioned(cursor) and (mark is not Mark.RESERVED or cursor.ahead(r" ?[a-z]{0,5}") == " token")
 

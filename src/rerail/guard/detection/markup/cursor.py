@@ -25,17 +25,12 @@ class Cursor:
         self._start = start + 1 if self.marker.startswith("\n") else start
         if self.marker == "=functions.":
             self._start -= len("to")
-        self._read = self._end
+        self.read_to = base + self._end  # how much of the reply the rules have had to read
 
     @property
     def span(self) -> tuple[int, int]:
         """The marker's place in the reply."""
         return self._base + self._start, self._base + self._end
-
-    @property
-    def read_to(self) -> int:
-        """How much of the reply the rules have had to read."""
-        return self._base + self._read
 
     def skip(self, count: int) -> None:
         """Count more characters as part of the marker."""
@@ -50,7 +45,7 @@ class Cursor:
         assert match is not None
         if match.end() == len(self._text) and not self._final:
             raise Undecided
-        self._read = max(self._read, min(match.end() + 1, len(self._text)))
+        self.read_to = max(self.read_to, self._base + min(match.end() + 1, len(self._text)))
         return match[0]
 
     def peek(self, offset: int = 0) -> str:

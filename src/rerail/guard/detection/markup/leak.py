@@ -1,7 +1,5 @@
 """Leaks: markup where the reader should see none. They are noted, and the reply goes on."""
 
-from collections.abc import MutableSequence
-
 from rerail.guard.detection.finding import Finding, excerpt
 from rerail.guard.detection.markup.cursor import Cursor
 from rerail.guard.detection.markup.markers import Mark
@@ -19,19 +17,9 @@ _TAKES_ROLE = ("start", "<|turn>", "]~b]", "<|im_assistant|>", "bos>")
 _ROLES = ("assistant", "model", "ai", "user", "system")
 
 
-class Leaks:
-    def __init__(self, noise: MutableSequence[tuple[int, int]], *, wanted: bool) -> None:
-        self.first: Finding | None = None
-        self._noise, self._wanted = noise, wanted
-
-    def note(self, cursor: Cursor, mark: Mark, *, is_noise: bool) -> None:
-        if not self._wanted:
-            return
-        if is_noise:
-            self._noise.append(cursor.span)
-        if self.first is None:
-            reason = f"the text shows the {_NAMES.get(mark, 'protocol markup')} {excerpt(cursor.marker.strip())}"
-            self.first = Finding("leak", cursor.span[0], cursor.read_to, reason)
+def describe_leak(cursor: Cursor, mark: Mark) -> Finding:
+    reason = f"the text shows the {_NAMES.get(mark, 'protocol markup')} {excerpt(cursor.marker.strip())}"
+    return Finding("leak", cursor.span[0], cursor.read_to, reason)
 
 
 def skip_header(cursor: Cursor, mark: Mark) -> bool:

@@ -94,6 +94,8 @@ _PATTERNS = (
     r"=functions\.(?<=to=functions\.)",
     r"Ġ(?<=[a-z,.]Ġ)[a-z]{1,12}[ĠĊ]|▁(?<=[a-z,.]▁)[a-z]{1,12}▁",  # undecoded spaces; Maltese has no such Ġ
 )
+_PATTERN_MARKS = _each(Mark.FENCE, "``` ~~~") | _each(Mark.TURN, "assistant assistantanalysis")
+_PATTERN_MARKS["=functions."] = Mark.CALL
 _UNFINISHED = (r"<[|｜][\w▁]{0,40}[|｜]?", _NUMBERED + r"\d{1,6}", r"<0x[0-9A-F]{1,2}")
 _STEMS = ("<unused", "<extra_id_", "<SPECIAL_", "<dummy", "<0x", "=functions")
 
@@ -128,14 +130,8 @@ class Lexicon:
         """A quick test for where a marker may start. It passes over a newline with nothing after it yet."""
 
     def mark(self, marker: str) -> Mark:
-        if mark := self._marks.get(marker):
+        if mark := self._marks.get(marker) or _PATTERN_MARKS.get(marker):
             return mark
-        if marker in ("```", "~~~"):
-            return Mark.FENCE
-        if marker in ("assistant", "assistantanalysis"):
-            return Mark.TURN
-        if marker == "=functions.":
-            return Mark.CALL
         if re.match(_NUMBERED, marker):
             return Mark.RESERVED
         if not marker.startswith(("<|", "<｜")):
@@ -144,10 +140,9 @@ class Lexicon:
         return next((mark for mark, names in _NAMED.items() if re.fullmatch(names, name)), Mark.TEXT)
 
 
-_shared = lru_cache(maxsize=32)(Lexicon)
+_cached_lexicon = lru_cache(maxsize=32)(Lexicon)
 
 
-@lru_cache(maxsize=256)
 def lexicon_for(model: str, added: tuple[str, ...]) -> Lexicon:
     name = model.lower()
-    return _shared(tuple(marker for marker, family in _AMBIGUOUS.items() if family.search(name)) + added)
+    return _cached_lexicon(tuple(marker for marker, family in _AMBIGUOUS.items() if family.search(name)) + added)

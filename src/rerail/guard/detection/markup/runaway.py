@@ -4,10 +4,11 @@ import re
 
 from rerail.guard.detection.markup.cursor import Cursor
 from rerail.guard.detection.markup.markers import ANSWERING_LABELS, ASKING_LABELS, QUESTION_LABELS
-from rerail.guard.detection.prompt import Prompt
+from rerail.guard.detection.prompt import DIALOGUE, TEMPLATES, Prompt
 
+_REQUESTED_TURNS = 40  # of a dialogue that the user asks for
 _ROLE_LINES = r"\s{0,8}(?:(?:user|assistant|system|model)\n\s{0,8}){0,4}"
-_SENTENCE = re.compile(r"\w+\W+\w+\W+\w|\w[.?!。？！]|[\u0e00-\u0e7f\u3040-\u9fff]{5}")
+_SENTENCE = re.compile(r"\w\W+\w+\W+\w|\w[.?!。？！]|[\u0e00-\u0e7f\u3040-\u9fff]{5}")
 _ANSWER = "|".join(label if "#" in label else "\n" + label for label in ANSWERING_LABELS)
 _OPEN_TURN = re.compile(rf"(?:{_ANSWER})\Z", re.IGNORECASE)
 _BARE_ANSWER = ("a:", "answer:", "答案：", "回答：", "ответ:")
@@ -25,11 +26,12 @@ class Turns:
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
         self._is_script = False  # the reply has shown such a line as part of what it says
+        self._requested = 0
 
     def follows_role(self, cursor: Cursor) -> bool:
         """Whether an invented turn follows this bare role name."""
         role = cursor.marker.strip()
-        if self._is_expected(cursor) or self._prompt.is_about_templates:
+        if self._is_expected(cursor):
             return False
         header = cursor.ahead(_ROLE_LINES + r"[^\n]{0,24}")
         *roles, opening = header.split("\n")
@@ -45,9 +47,7 @@ class Turns:
             return answering and not self._is_expected(cursor)
         if _OPEN_TURN.search(request[-20:]):
             return True  # the prompt is in this format, and left one turn to fill
-        if self._is_expected(cursor) or label in self._prompt or self._prompt.is_about_templates:
-            return False
-        if label not in ASKING_LABELS:
+        if self._is_expected(cursor) or label not in ASKING_LABELS or self._prompt.has_label(label):
             return False
         turn = cursor.ahead(rf"(?s:(?!{_ANSWER}).){{0,600}}")
         if len(turn) < 600 and not cursor.ends_reply(len(turn)):
@@ -59,6 +59,10 @@ class Turns:
         self._is_script |= cursor.marker.strip() in (*ASKING_LABELS, "user", "system")
 
     def _is_expected(self, cursor: Cursor) -> bool:
+        """Whether the reply has introduced such lines, or the user has asked for them."""
         if _LEAD_IN.search(cursor.before.rstrip()):
             self._is_script = True
-        return self._is_script or self._prompt.wants_dialogue
+        if not self._is_script and (self._prompt.asks_for(DIALOGUE) or self._prompt.asks_for(TEMPLATES)):
+            self._requested += 1
+            return self._requested <= _REQUESTED_TURNS
+        return self._is_script
