@@ -16,11 +16,10 @@ from rerail.lab.kv import rotations
 from rerail.lab.model import Model
 from rerail.lab.prompts import tokens_of
 from rerail.tools.logs import files
-from rerail.tools.logs.accounts import nothing_read
 from rerail.tools.logs.formats.flat import Fields
 from rerail.tools.logs.reading import Logs
 from rerail.tools.logs.requests import ready_to_send, requests_in
-from rerail.tools.logs.source import Source
+from rerail.tools.logs.source import Source, nothing_read
 
 _EXAMPLE = '{"messages": [{"role": "user", "content": "Hi"}]}'
 _TAPPED = "rerail_tapped"

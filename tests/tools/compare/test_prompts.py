@@ -83,10 +83,12 @@ def test_a_folders_other_files_are_not_prompts(tmp_path):
     [
         ("p.txt", "", "no prompt in it"),
         ("p.txt", "Olá\n".encode("utf-16"), "not UTF-8"),
+        ("p.txt", "Hello\n".encode("utf-16-le"), "not UTF-8"),
+        ("p.csv", "prompt,expected\nHi,Hello\n".encode("utf-16"), "not UTF-8"),
         ("p.csv", "ask,gold\nHi,Hello\n", "Its fields are ask, gold. Name the prompt's with --field"),
         ("p.jsonl", '{"prompt": "Hi"\n', "line 1: invalid JSON"),
         ("p.jsonl", lines({"choices": [{"message": {"content": "Hello."}}]}), "It has no requests"),
-        ("p.txt.gz", gzip.compress(b"Hi\n", mtime=0)[:-6], "Cannot read"),
+        ("p.txt.gz", gzip.compress(b"Hi\n", mtime=0)[:-6], "compressed data is cut off"),
     ],
 )
 def test_a_file_without_prompts_says_why(read, name, content, complaint):

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from rerail.tools.coverage.run import compare
 from rerail.tools.logs import layouts
 from rerail.tools.logs.files import File
+from rerail.tools.logs.formats import bodies
 from rerail.tools.logs.formats.flat import Fields
+from rerail.tools.logs.layouts import table
 from rerail.tools.logs.reading import Logs
 from rerail.tools.scan.report import report_of
 from rerail.tools.scan.run import scan
@@ -143,6 +145,50 @@ def test_odd_counts_and_times_do_not_cost_a_reply(log):
 def test_broken_rows_of_a_table(log):
     report = scanned(log(f'id,response\na,one,too many\nb,"{LOOPING}"\nc\nd,"cut of', "log.csv"))
     assert (found(report, "id"), [line for line, _ in skips(report)]) == ([("b",)], [2, 4, 5])
+
+
+@pytest.mark.parametrize("reply", ["Fine", '"Fine, thanks"', '"Two\nlines"'])
+def test_an_open_quote_costs_only_its_own_row(log, reply):
+    rows = [f'{n},"Cut off' if n in (2, 50) else f"{n},{reply}" for n in range(1, 100)]
+    report = scanned(log(lines("id,response", *rows, f"100,{CYCLE.replace(',', '') * 40}"), "log.csv"))
+    assert (report["replies"], report["skipped"], found(report, "id")) == (98, 2, [("100",)])
+
+
+def test_the_search_for_a_closing_quote_has_a_limit(log, monkeypatch):
+    monkeypatch.setattr(table, "MAX_ROW", 100)
+    report = scanned(log(lines("id,response", '1,"Cut off', *["2,Fine"] * 50, '3,Size 5"'), "log.csv"))
+    assert (report["replies"], [line for line, _ in skips(report)]) == (51, [2])
+
+
+@seeded
+@given(st.lists(st.sampled_from(["1,Fine", '2,"Cut', 'a",b,"c', '3,"x"y', "4,5,6", "7"]), max_size=12))
+def test_every_line_of_a_table_is_read_or_counted(log, rows):
+    (source,) = survives(log(lines("id,response", "0,Fine", *rows), "log.csv")).sources
+    assert source.replies + source.skipped == 1 + len(rows)
+
+
+def test_a_broken_element_of_an_array_on_one_line_spares_the_others(log):
+    text = json.dumps([{"id": n, "output": text} for n, text in enumerate([GOOD, "BROKEN", LOOPING])])
+    report = scanned(log(text.replace('"BROKEN"', '"cut off')))
+    assert (report["replies"], report["skipped"], found(report, "id")) == (2, 1, [(2,)])
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.tsv", "log.txt", "log.jsonl"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
+def test_wide_characters_are_named_and_not_scanned(log, name, encoding):
+    result = rerail("scan", log("id,response\r\n1,Hi.<|im_end|><|im_start|>user more\r\n".encode(encoding), name))
+    assert (result.exit_code, "not UTF-8" in result.stderr) == (2, True)
+
+
+def test_rows_that_were_appended_in_utf16_are_skipped(log):
+    report = scanned(log(b"id,response\n1,Fine\n" + "2,Fine\n3,Fine".encode("utf-16-le"), "log.csv"))
+    assert (report["replies"], skips(report)) == (1, [(3, "not UTF-8"), (4, "not UTF-8")])
+
+
+def test_a_bug_in_a_reader_is_not_blamed_on_the_file(log, monkeypatch):
+    monkeypatch.setattr(bodies, "counts_in", None)
+    with pytest.raises(TypeError):
+        rerail("scan", log(CLEAN))
 
 
 @pytest.mark.parametrize("format", ["text", "json", "markdown", "html"])

@@ -24,7 +24,7 @@ def calibrate(
         from rerail.lab import calibrate as calibration
         from rerail.lab.model import load
         from rerail.tools.errors import ToolError
-        from rerail.tools.logs.accounts import omissions
+        from rerail.tools.logs.source import omissions
         from rerail.tools.progress import progress
 
         try:

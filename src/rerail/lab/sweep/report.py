@@ -10,8 +10,7 @@ from rerail.lab.sweep.figures import Estimate, Figures
 from rerail.lab.sweep.plan import Plan
 from rerail.lab.sweep.run import Result
 from rerail.report import Block, Heading, Report, Sentence, Table, counted, percent, rate_table
-from rerail.tools.logs import accounts
-from rerail.tools.logs.source import Source
+from rerail.tools.logs.source import Source, omissions
 
 
 def report_of(plan: Plan, results: Sequence[Result], sources: Sequence[Source]) -> Report:
@@ -24,9 +23,9 @@ def report_of(plan: Plan, results: Sequence[Result], sources: Sequence[Source]) 
         "max_tokens": plan.max_tokens,
         "temperature": plan.temperature,
         "cells": [_as_json(each) for each in figures],
-        "sources": [accounts.as_json(source) for source in sources],
+        "sources": [source.as_json() for source in sources],
     }
-    return Report("Sweep", [*_blocks(plan, figures), *accounts.omissions(sources)], data)
+    return Report("Sweep", [*_blocks(plan, figures), *omissions(sources)], data)
 
 
 def _blocks(plan: Plan, figures: Sequence[Figures]) -> Iterator[Block]:

@@ -10,7 +10,6 @@ from rerail.tools.compare.figures import FAILED, LIMITED, Figures, Rates
 from rerail.tools.compare.gate import Ruling, verdict_of
 from rerail.tools.compare.run import Run
 from rerail.tools.compare.saved import Measured
-from rerail.tools.logs import accounts
 
 _EXAMPLES = 20  # of each arm
 
@@ -22,7 +21,7 @@ def data_of(run: Run, arms: Sequence[Figures], rulings: Sequence[Ruling], notes:
         "notes": notes,
         "arms": [_arm(arm) for arm in arms],
         "settings": msgspec.to_builtins(run.settings),
-        "sources": [accounts.as_json(source) for source in run.sources],
+        "sources": [source.as_json() for source in run.sources],
     }
 
 

@@ -11,7 +11,7 @@ from rerail.tools.compare.gate import Ruling, points
 from rerail.tools.compare.notes import notes_on
 from rerail.tools.compare.run import Run
 from rerail.tools.compare.saved import Measured
-from rerail.tools.logs import accounts
+from rerail.tools.logs.source import omissions
 
 _TITLES = {FAILED: "Failed", RIGHT: "Right", LIMITED: "Length-limited", STRAYS: "With a stray"}
 _SHOWN_EXAMPLES = 3  # of each arm
@@ -28,7 +28,7 @@ def report_of(run: Run, arms: Sequence[Figures], rulings: Sequence[Ruling]) -> R
         "Tokens and errors": _costs(arms),
         "Examples": _examples(arms),
         "Setup": _setup(run, arms),
-        "Not read": accounts.omissions(run.sources),
+        "Not read": omissions(run.sources),
     }
     blocks = [*map(_sentence, rulings), *(Sentence(note, "note") for note in notes), *sections(details)]
     return Report("rerail compare", blocks, data_of(run, arms, rulings, notes))

@@ -7,12 +7,10 @@ from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 import aiohttp
-from msgspec import structs
+from msgspec import MsgspecError, structs
 from yarl import URL
 
 from rerail.guard.engines.client import new_session
-from rerail.guard.wire import CODECS
-from rerail.guard.wire.framing import MISSHAPEN
 from rerail.guard.wire.request import CHAT
 from rerail.proxy.app import Proxy
 from rerail.proxy.server import listening
@@ -21,6 +19,7 @@ from rerail.tools.compare.arms import Arm, Live
 from rerail.tools.compare.result import Result, result_of
 from rerail.tools.compare.workload import Workload, digest
 from rerail.tools.errors import ToolError
+from rerail.tools.logs.apis import read_request
 from rerail.tools.trials.server import Server, connect
 from rerail.tools.trials.trial import Trial
 
@@ -104,8 +103,8 @@ async def _sample(target: Target, workload: Workload, number: int, index: int) -
     arm, server, _ = target
     request = workload.request(index, arm.changes, seeded=server.identity.engine.seeds)
     try:
-        CODECS[CHAT].request(request).check()
-    except MISSHAPEN:
+        read_request(CHAT, request)
+    except MsgspecError:
         trial = Trial(error="the request's messages, tools or response_format are misshapen")
     else:  # a guard does its own cutting, and says at the end of the reply what it did
         trial = await server.send(request, cut=workload.settings.cut and arm.mode not in GUARDING)

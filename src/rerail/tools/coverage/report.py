@@ -7,7 +7,7 @@ from rerail.guard.wire.events import Json
 from rerail.report import BUCKETS, Block, Heading, Report, Sentence, Table, counted, percent, sections
 from rerail.tools.coverage.profile import Gap, Profile, buckets_that_matter
 from rerail.tools.coverage.run import Coverage
-from rerail.tools.logs import accounts
+from rerail.tools.logs.source import omissions
 
 CAVEAT = (
     "Poor coverage is a lead, not a cause. In one public case, recalibrating on agent prompts left the garble as "
@@ -29,7 +29,7 @@ def report_of(coverage: Coverage, tokenizer: str | None, built_file: Path | None
         Heading("Side by side"),
         *_side_by_side(sets),
         *_on_the_counts(coverage, tokenizer),
-        *sections({"Not read": accounts.omissions(coverage.sources)}),
+        *sections({"Not read": omissions(coverage.sources)}),
     ]
     data = {
         "gaps": [gap._asdict() for gap in coverage.gaps_of(coverage.calibration)],
@@ -41,7 +41,7 @@ def report_of(coverage: Coverage, tokenizer: str | None, built_file: Path | None
         "estimated": tokenizer is None,
         "caveat": CAVEAT,
         "skipped": sum(source.skipped for source in coverage.sources),
-        "sources": [accounts.as_json(source) for source in coverage.sources],
+        "sources": [source.as_json() for source in coverage.sources],
     }
     return Report("rerail coverage", blocks, data)
 

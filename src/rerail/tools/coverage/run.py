@@ -10,10 +10,9 @@ from rerail.tools.coverage.profile import Gap, Profile, gaps
 from rerail.tools.coverage.sample import Pool, Selection
 from rerail.tools.coverage.tokens import CountTokens
 from rerail.tools.errors import ToolError
-from rerail.tools.logs.accounts import nothing_read
 from rerail.tools.logs.reading import Logs
 from rerail.tools.logs.requests import requests_in
-from rerail.tools.logs.source import Source
+from rerail.tools.logs.source import Source, nothing_read
 
 _NO_PROMPT = "It has no prompts. If they are in a field of their own, name it with --field prompt=NAME."
 

@@ -86,7 +86,7 @@ def read_events(reader: Reader, body: Json, *, whole: bool) -> Sequence[Event]:
     """The events of a whole reply or of one chunk. Raises a `msgspec.MsgspecError` if the body is misshapen."""
     framed = json_line if whole or reader.json_lines else sse
     (frame,) = [reader.whole(framed(body))] if whole else reader.feed(framed(body))
-    if Opaque() in frame.events:
+    if any(isinstance(event, Opaque) for event in frame.events):
         raise msgspec.ValidationError("The API's codec cannot read it")
     return frame.events
 

@@ -1,7 +1,9 @@
 """Stretches of an engine's log in which nearly every speculated token was accepted, as happens in a loop."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from rerail.guard.engines.drafts import looks_like_a_loop
 
 _VLLM = re.compile(r"SpecDecoding metrics:.{0,200}?Accepted: (?P<accepted>\d+) tokens, Drafted: (?P<drafted>\d+)")
 _LLAMACPP = re.compile(r"draft acceptance[^(]{0,30}\( *(?P<accepted>\d+) accepted / *(?P<drafted>\d+) generated")
@@ -9,6 +11,7 @@ _RATE_ONLY = re.compile(r"accept rate: (?P<share>\d\.\d+)|Draft acceptance rate:
 _CLOCK = re.compile(r"(?:(?:\d{4}-)?\d\d-\d\d[ T])?\d\d:\d\d:\d\d")
 _DRAFTED_IF_UNSAID = 128  # SGLang logs every 40 steps, of three drafts or more
 _ENOUGH_DRAFTS = 256  # a short run of full acceptance is any copied line
+_TYPICAL = 0.7  # a healthy server's acceptance, for as long as this one's is not known
 
 
 @dataclass
@@ -27,12 +30,11 @@ class Stretch:
 
 
 class Acceptance:
-    def __init__(self) -> None:
-        from rerail.guard.engines.drafts import Drafts  # its package loads the HTTP client
+    """Collects the readings of one log, line by line."""
 
+    def __init__(self) -> None:
         self.readings = 0
-        self._typical, self._this_server = Drafts(), Drafts()
-        self._typical.learn(drafted=1000, accepted=700)
+        self._drafted = self._accepted = 0.0  # outside the stretches
         self._stretches: list[Stretch] = []
         self._open: Stretch | None = None
 
@@ -41,9 +43,8 @@ class Acceptance:
         if not drafted:
             return
         self.readings += 1
-        if not self._typical.looks_like_a_loop(accepted / drafted):
-            self._this_server.learn(drafted, accepted)
-            self._open = None
+        if not looks_like_a_loop(accepted / drafted, _TYPICAL):
+            self._drafted, self._accepted, self._open = self._drafted + drafted, self._accepted + accepted, None
             return
         clock = match[0] if (match := _CLOCK.search(text)) else ""
         if self._open is None:
@@ -54,11 +55,10 @@ class Acceptance:
         self._open.accepted += accepted
 
     def stretches(self) -> list[Stretch]:
-        """None at all on a server whose acceptance is always high."""
-        for stretch in self._stretches:
-            stretch.usual = self._this_server.baseline
-        server = self._typical if self._this_server.baseline is None else self._this_server
-        return [s for s in self._stretches if s.drafted >= _ENOUGH_DRAFTS and server.looks_like_a_loop(s.acceptance)]
+        """Those that are long enough to tell, and none on a server whose acceptance is always high."""
+        usual = self._accepted / self._drafted if self._drafted >= _ENOUGH_DRAFTS else None
+        long = (replace(stretch, usual=usual) for stretch in self._stretches if stretch.drafted >= _ENOUGH_DRAFTS)
+        return [stretch for stretch in long if looks_like_a_loop(stretch.acceptance, usual or _TYPICAL)]
 
 
 def _reading(text: str) -> tuple[float, float]:

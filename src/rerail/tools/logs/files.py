@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 from xopen import xopen
 
@@ -38,17 +38,17 @@ class File:
         return self.path.resolve() == other.path.resolve()
 
     @contextmanager
-    def opened(self, advance: Callable[[int], None]) -> Iterator[io.BufferedReader]:
-        """The bytes, decompressed. `advance` hears how many came off the disk."""
+    def opened(self, advance: Callable[[int], None]) -> Iterator[BinaryIO]:
+        """Opens the file and decompresses it. `advance` is told how many bytes came off the disk."""
         with (
             nullcontext(sys.stdin.buffer) if self.path == STDIN else self.path.open("rb") as stored,
             xopen(io.BufferedReader(_Metered(stored, advance), 2**16), "rb", threads=0) as plain,
         ):
-            yield cast("io.BufferedReader", plain)  # each decompressor's file can peek as well
+            yield plain
 
 
 class _Metered(io.RawIOBase):
-    """It has no name either, so that its content alone tells the compression."""
+    """Counts the bytes that are read. It has no name, so that its content alone tells the compression."""
 
     def __init__(self, stream: BinaryIO, advance: Callable[[int], None]) -> None:
         self._stream, self._advance = stream, advance
@@ -64,7 +64,7 @@ class _Metered(io.RawIOBase):
 
 
 def find(paths: Iterable[Path], written: Iterable[Path | None] = ()) -> list[File]:
-    """Each file once, but for those in hidden folders and those that the command is about to write."""
+    """Lists each file once, but for those in hidden folders and those that the command is about to write."""
     outputs = {path.resolve() for path in written if path}
     found: dict[Path, File] = {}
     for path in paths:

@@ -2,16 +2,22 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from rerail.guard.wire.events import Json
-from rerail.guard.wire.request import text_of
-from rerail.tools.logs.values import estimated_tokens
+from rerail.guard.wire.request import given, text_of
+from rerail.tools.logs.apis import MESSAGES, RESPONSES, api_of, has_messages_blocks, objects_in, read_request
+from rerail.tools.logs.values import embedded, estimated_tokens
 
 # A session's log may go on for ever, though its context cannot. Only this much of its end is kept.
 MAX_MESSAGES, MAX_TOKENS = 2_000, 262_144
+
+_OFTEN_LEFT_OUT = {"id": "", "tool_use_id": "", "call_id": "", "name": "", "input": {}}
+_ROLES = {"human": "user", "observation": "tool", "developer": "system"}
+_ROLES |= dict.fromkeys(("gpt", "chatgpt", "bot", "model", "ai", "bard", "bing", "function_call"), "assistant")
 
 
 class Context(Struct, frozen=True):
@@ -26,6 +32,8 @@ class Context(Struct, frozen=True):
 
 
 class History:
+    """The end of a conversation that grows, which gives each reply its `Context`."""
+
     def __init__(self, messages: Iterable[Json] = (), tools: Sequence[Json] | None = None) -> None:
         self._messages: deque[Json] = deque()
         self._prompt: deque[str] = deque()
@@ -54,7 +62,7 @@ class History:
                 self._drop_oldest()
 
     def compact(self) -> None:
-        """The agent has replaced its history by a summary. The count of turns goes on."""
+        """Drops every message, as an agent does when it has written a summary. The count of turns goes on."""
         while self._messages:
             self._drop_oldest()
 
@@ -69,12 +77,56 @@ class History:
             self._prompt.popleft()
 
 
-def asked(prompt: str) -> Context:
-    """The context of a prompt that is one text. It may hold any number of turns."""
-    if not prompt:
+def context_of(request: Any) -> Context:
+    """Reads a request of any API, a list of messages or a text. Anything else gives an empty context."""
+    body = request if isinstance(request, dict) else {"messages": request}
+    try:
+        if isinstance(embedded(body.get("messages")), list) and not isinstance(request, str):
+            return History(*as_chat(body)).context()
+        if api_of(body) == RESPONSES:
+            chat = read_request(RESPONSES, body).as_chat.body
+            return History(chat["messages"], chat.get("tools")).context()
+        prompt = text_of(body.get("prompt") or body.get("messages"))  # which may hold any number of turns
+    except (msgspec.MsgspecError, RecursionError):  # the reply is still worth reading
         return Context()
     tokens = estimated_tokens(prompt)
-    return Context([{"role": "user", "content": prompt}], (), [prompt], tokens, tokens)
+    return Context([{"role": "user", "content": prompt}], (), [prompt], tokens, tokens) if prompt else Context()
+
+
+def as_chat(body: Json) -> tuple[list[Json], list[Json]]:
+    """Gives the messages and tools of a Chat Completions, Messages or ShareGPT conversation."""
+    messages = [_chat_message(message) for message in msgspec.convert(embedded(body["messages"]), list[Json])]
+    tools = objects_in(embedded(body.get("tools")))
+    if has_messages_blocks({"messages": messages, "tools": tools}):
+        return from_messages_api(messages, body.get("system"), tools)
+    if system := text_of(body.get("system")):
+        messages.insert(0, {"role": "system", "content": system})
+    return messages, tools
+
+
+def from_messages_api(messages: list[Json], system: Any = None, tools: Any = None) -> tuple[list[Json], list[Json]]:
+    whole = [message | {"content": completed(message.get("content") or "")} for message in messages]
+    chat = read_request(MESSAGES, {"messages": whole, "system": system, "tools": tools}).as_chat.body
+    return chat["messages"], chat.get("tools", [])
+
+
+def completed(items: Any) -> Any:
+    """Gives blocks or items the fields that an API requires and a trimmed log may lack."""
+    if isinstance(items, str):
+        return items
+    return [_OFTEN_LEFT_OUT | given(**item) for item in msgspec.convert(items, list[Json])]
+
+
+class _Call(Struct):
+    function: Json = {}
+
+
+def _chat_message(message: Json) -> Json:
+    """Checks the shapes that a message's readers rely on, and turns ShareGPT's names into those of chat."""
+    role = msgspec.convert(message.get("role") or message.get("from"), str).lower()
+    msgspec.convert(message.get("tool_calls") or [], list[_Call])
+    spoken = {"content": message["value"]} if "value" in message else message
+    return spoken | {"role": _ROLES.get(role, role)}
 
 
 def texts_of(message: Json) -> Iterator[tuple[str, str]]:

@@ -1,11 +1,20 @@
-"""The account of one file: what was read, and what was not and why."""
+"""What was read of each file, what was not and why, and the part of a report that says so."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from rerail.guard.wire.events import Json
+from rerail.report import Block, Sentence, Table, counted, printable
+from rerail.tools.errors import ToolError
 from rerail.tools.logs.drafts import Stretch
 
-NOT_UTF8 = "not UTF-8"
-_LOCATED = 100  # skipped lines of one file
+NOT_UTF8, TOO_DEEP = "not UTF-8", "nested too deeply"
+FILE_NOT_UTF8 = "It is not UTF-8 text. Save it as UTF-8, or convert it with iconv -t UTF-8."
+_LOCATED, _SHOWN = 100, 20  # skipped lines of one file; files or lines in a report
+
+
+class Unreadable(Exception):
+    """One file cannot be read, or no further. The message follows its name."""
 
 
 @dataclass
@@ -25,7 +34,7 @@ class Source:
         return ", ".join(self.formats)
 
     def absorb(self, part: "Source") -> None:
-        """Adds the account of lines that a worker read."""
+        """Adds the counts of lines that a worker read."""
         self.formats += [format for format in part.formats if format not in self.formats]
         self.replies += part.replies
         self.unanswered += part.unanswered
@@ -36,3 +45,36 @@ class Source:
         self.skipped += 1
         if len(self.skips) < _LOCATED:
             self.skips.append((line, reason))
+
+    def as_json(self) -> Json:
+        return {
+            "source": self.name,
+            "format": self.format or None,
+            "replies": self.replies,
+            "unanswered": self.unanswered,
+            "skipped": self.skipped,
+            "skipped_lines": [{"line": line, "reason": reason} for line, reason in self.skips],
+            "problem": self.problem or None,
+        }
+
+
+def nothing_read(what: str, sources: Sequence[Source], otherwise: str) -> ToolError:
+    """`otherwise` is the reason for a file that was read well but did not have what was wanted."""
+    reasons = [printable(f"{source.name}: {source.problem or otherwise}") for source in sources[:_SHOWN]]
+    if len(sources) > _SHOWN:
+        reasons.append(f"and {counted(len(sources) - _SHOWN, 'more file')}")
+    return ToolError("\n  ".join([f"No {what} could be read.", *(reasons or ["There are no files there."])]))
+
+
+def omissions(sources: Sequence[Source]) -> Iterator[Block]:
+    """Lists the files and the lines that could not be read."""
+    unread = [source for source in sources if source.problem]
+    for source in unread[:_SHOWN]:
+        yield Sentence(f"{source.name}: {source.problem}")
+    if len(unread) > _SHOWN:
+        yield Sentence(f"{counted(len(unread) - _SHOWN, 'more file')} could not be read; --format json names them.")
+    if skipped := sum(source.skipped for source in sources):
+        rows = [[f"{source.name}:{line}", reason] for source in sources for line, reason in source.skips]
+        which = f", first these {_SHOWN}" if skipped > _SHOWN else ""
+        yield Sentence(f"Skipped {counted(skipped, 'line')}{which}.")
+        yield Table(["Where", "Why"], rows[:_SHOWN])

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 _GROUPED = re.compile(r"\d{1,3}(?:[,.'’\s]\d{3})+")
+_ZEROS_BETWEEN = re.compile("\0[^\0]\0")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -25,12 +26,12 @@ def whole_characters(value: Any) -> Any:
 
 
 def is_utf8(text: str) -> bool:
-    """Whether text from a file had only valid bytes. The others are read as lone surrogates."""
-    return text.isascii() or not _SURROGATE.search(text)
+    """Whether text from a file was UTF-8. Invalid bytes are read as lone surrogates, and UTF-16 leaves zeros."""
+    return (text.isascii() or not _SURROGATE.search(text)) and not _ZEROS_BETWEEN.search(text)
 
 
 def embedded(value: Any) -> Any:
-    """A table's cell may hold JSON."""
+    """Decodes a string that holds JSON, as a table's cell may, and leaves any other value as it is."""
     try:
         return decode(value) if isinstance(value, str) and value.startswith(('{"', "[{", "{\n", "[\n")) else value
     except (ValueError, RecursionError):  # a reply may loop on opening brackets

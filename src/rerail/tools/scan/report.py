@@ -8,7 +8,7 @@ import msgspec
 
 from rerail.guard.wire.events import Json
 from rerail.report import Block, Excerpt, Rate, Report, Sentence, Table, counted, percent, rate_table, sections
-from rerail.tools.logs import accounts
+from rerail.tools.logs.source import nothing_read, omissions
 from rerail.tools.scan.facets import FILE, LENGTH
 from rerail.tools.scan.outliers import outliers
 from rerail.tools.scan.tally import Finding, Tally
@@ -20,7 +20,7 @@ _NO_REPLY = "It has requests or figures, but no reply."
 def report_of(tally: Tally) -> Report:
     """Raises rather than report no failures in no replies."""
     if not tally.replies and not found_something(tally):
-        raise accounts.nothing_read("reply", tally.sources, _NO_REPLY)
+        raise nothing_read("reply", tally.sources, _NO_REPLY)
     for source in tally.sources:
         if not (source.replies or source.draft_readings):
             source.problem = source.problem or _NO_REPLY
@@ -32,7 +32,7 @@ def report_of(tally: Tally) -> Report:
         "Rates": _rates(tally),
         "Stray fragments": _strays(tally),
         "Draft acceptance": _drafts(tally),
-        "Not read": accounts.omissions(tally.sources),
+        "Not read": omissions(tally.sources),
     }
     return Report("rerail scan", [*_summary(tally, sentences), *sections(details)], _data(tally, sentences))
 
@@ -62,12 +62,14 @@ def _summary(tally: Tally, sentences: list[str]) -> Iterator[Block]:
         )
     elif limit.replies:
         yield Sentence(f"Of {ended} with a known ending, none hit the token limit.")
-    if wasted := _wasted(tally):
-        yield Sentence(f"About {counted(wasted, 'token')} went to waste after the onsets.")
+    if tally.wasted_tokens:
+        yield Sentence(f"About {counted(tally.wasted_tokens, 'token')} went to waste after the onsets.")
     if times := sorted(f"{finding.time:%Y-%m-%d %H:%M}" for finding in tally.findings if finding.time):
         span = f"The first was at {times[0]} and the last at {times[-1]}" if times[0] != times[-1] else ""
         yield Sentence(f"{span or 'It happened at ' + times[0]} UTC.")
-    yield Sentence(f"Read {accounts.formats_read(tally.sources)}.", "note")
+    formats = Counter(source.format for source in tally.sources if source.format)
+    names = "; ".join(name for name, _ in formats.most_common())
+    yield Sentence(f"Read {counted(formats.total(), 'file')} ({names}).", "note")
     if tally.odd_time:
         yield Sentence(f"Times such as {tally.odd_time} are left out. Write them as 2026-03-14 10:00.", "note")
     if unanswered := sum(source.unanswered for source in tally.sources):
@@ -79,12 +81,8 @@ def _failures(findings: list[Finding]) -> Iterator[Block]:
         yield Sentence(f"The first {_SHOWN_FINDINGS} of {len(findings):,}; --format json lists them all.", "note")
     for finding in findings[:_SHOWN_FINDINGS]:
         title = f"{finding.source}:{finding.line}: {finding.kind} in {finding.channel}"
-        yield Excerpt(
-            title,
-            "; ".join(filter(None, [finding.reason, ", ".join(_circumstances(finding))])),
-            finding.before,
-            finding.after,
-        )
+        detail = "; ".join(filter(None, [finding.reason, ", ".join(_circumstances(finding))]))
+        yield Excerpt(title, detail, finding.before, finding.after)
 
 
 def _circumstances(finding: Finding) -> Iterator[str]:
@@ -97,7 +95,8 @@ def _circumstances(finding: Finding) -> Iterator[str]:
         yield f"turn {finding.turn:,}"
     if finding.prompt_tokens:
         cached = f" ({finding.cached_tokens:,} cached)" if finding.cached_tokens else ""
-        yield f"{'about ' * finding.prompt_tokens_estimated}{finding.prompt_tokens:,} tokens of context{cached}"
+        about = "about " if finding.prompt_tokens_estimated else ""
+        yield f"{about}{finding.prompt_tokens:,} tokens of context{cached}"
     if finding.truncated:
         yield "hit the token limit"
 
@@ -127,7 +126,7 @@ def _strays(tally: Tally) -> Iterator[Block]:
     yield Sentence(f"{replies} a stray fragment ({kinds}). They are not in the rates, but can be an early sign.")
     rows = [[f"{source}:{stray.line}", stray.excerpt] for source, stray in tally.strays[:_SHOWN_STRAYS]]
     yield Table(["Where", "Text"], rows)
-    if len(by_length := LENGTH.sorted(tally.strays_by_length.rates)) > 1:
+    if len(by_length := LENGTH.sorted(tally.strays_by_length)) > 1:
         yield rate_table(LENGTH.title, by_length, counting="With a stray")
 
 
@@ -149,10 +148,6 @@ def _drafts(tally: Tally) -> Iterator[Block]:
         yield Sentence(f"Nothing in {counted(readings, 'reading')} looks like a loop.")
 
 
-def _wasted(tally: Tally) -> int:
-    return sum(finding.wasted_tokens for finding in tally.findings)
-
-
 def _data(tally: Tally, sentences: list[str]) -> Json:
     def rows(rates: Mapping[str, Rate]) -> Json:
         return {label: rate.as_json() for label, rate in rates.items()}
@@ -168,7 +163,7 @@ def _data(tally: Tally, sentences: list[str]) -> Json:
             "hit": tally.token_limit.failures,
             "failed": tally.failed_at_token_limit,
         },
-        "wasted_tokens": _wasted(tally),
+        "wasted_tokens": tally.wasted_tokens,
         "findings": msgspec.to_builtins(tally.findings),
         "rates": {"kind": rows(tally.by_kind)} | {facet.key: rows(rates) for facet, rates in tally.by_facet.items()},
         "fragments": {
@@ -181,5 +176,5 @@ def _data(tally: Tally, sentences: list[str]) -> Json:
             for source in tally.sources
             for stretch in source.stretches
         ],
-        "sources": [accounts.as_json(source) for source in tally.sources],
+        "sources": [source.as_json() for source in tally.sources],
     }

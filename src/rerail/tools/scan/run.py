@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import groupby
-from typing import NamedTuple
+from itertools import chain, groupby
 
 from msgspec.structs import replace
 
+from rerail.tools.logs.formats import Formats
 from rerail.tools.logs.formats.flat import Fields
 from rerail.tools.logs.judge import Verdict, judge
-from rerail.tools.logs.layouts.json_lines import JsonLine
-from rerail.tools.logs.reading import Logs, replies_in
+from rerail.tools.logs.layouts.json_lines import JsonLine, decoded
+from rerail.tools.logs.reading import Logs
 from rerail.tools.logs.reply import Reply
 from rerail.tools.logs.source import Source
 from rerail.tools.scan.tally import Tally
@@ -19,54 +19,48 @@ from rerail.tools.scan.workers import on_cores, on_ray
 _BATCH = 500_000  # characters: some tenths of a second of work at most
 _OVERHEAD = 500  # of a reply, in characters
 
-
-class Batch(NamedTuple):
-    replies: list[Reply]
-    lines: list[JsonLine]
-
-
-class Judged(NamedTuple):
-    verdicts: list[tuple[Reply, Verdict]]  # the replies are without their text
-    accounts: list[Source]  # of the lines
+Batch = list[Reply | tuple[int, JsonLine]]  # replies, and lines that a worker can read into replies
 
 
 def scan(logs: Logs, *, sensitivity: str = "normal", workers: int | None = None, ray: str | None = None) -> Tally:
-    work, batches = partial(_work, fields=logs.fields, sensitivity=sensitivity), _batches(logs)
+    work, batches = partial(_judge_batch, fields=logs.fields, sensitivity=sensitivity), _batches(logs)
     tally = Tally()
-    for verdicts, accounts in on_ray(work, batches, workers, ray) if ray else on_cores(work, batches, workers):
+    for verdicts, parts in on_ray(work, batches, workers, ray) if ray else on_cores(work, batches, workers):
         for reply, verdict in verdicts:
             tally.add(reply, verdict)
-        for account in accounts:
-            logs.sources[account.name].absorb(account)
+        for part in parts:
+            logs.sources[part.name].absorb(part)
     tally.sources = list(logs.sources.values())
     return tally
 
 
 def _batches(logs: Logs) -> Iterator[Batch]:
-    batch, size = Batch([], []), 0
+    batch, size = Batch(), 0
     for item in logs.read(delegating=True):
-        if isinstance(item, JsonLine):
-            batch.lines.append(item)
-            size += len(item.text) + _OVERHEAD
+        if not isinstance(item, Reply):
+            batch.append(item)
+            size += len(item[1].text) + _OVERHEAD
         elif item.passages is not None:
             context = item.context
-            batch.replies.append(replace(item, context=replace(context, messages=(), tools=())))
+            batch.append(replace(item, context=replace(context, messages=(), tools=())))
             size += sum(len(passage.text) for passage in item.passages) + _OVERHEAD
             size += 4 * context.new_tokens + len(context.prompt)  # shared text travels once a batch
         if size >= _BATCH:
             yield batch
-            batch, size = Batch([], []), 0
-    if size:
+            batch, size = Batch(), 0
+    if batch:
         yield batch
 
 
-def _work(batch: Batch, fields: Fields, sensitivity: str) -> Judged:
-    replies, accounts = list(batch.replies), []
-    for name, lines in groupby(batch.lines, key=lambda line: line.source):
-        accounts.append(Source(name))
-        replies += replies_in(lines, accounts[-1], fields)
+def _judge_batch(batch: Batch, fields: Fields, sensitivity: str) -> tuple[list[tuple[Reply, Verdict]], list[Source]]:
+    """Gives each reply, without its text, beside its verdict, and the counts of the lines that were read here."""
+    replies, parts = [item for item in batch if isinstance(item, Reply)], list[Source]()
+    for name, lines in groupby((item for item in batch if not isinstance(item, Reply)), lambda item: item[1].source):
+        parts.append(source := Source(name))
+        formats = Formats(source, fields)
+        replies += chain(formats.read(decoded(lines, source)), formats.close())
     verdicts = [(_without_text(reply), judge(reply, sensitivity)) for reply in replies if reply.passages is not None]
-    return Judged(verdicts, accounts)
+    return verdicts, parts
 
 
 def _without_text(reply: Reply) -> Reply:

@@ -45,7 +45,7 @@ def on_ray(
     except ImportError:
         raise ToolError("--ray needs Ray. Install rerail with its extra [ray].") from None
     try:
-        _knock(address)
+        _check_reachable(address)
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise ToolError(f"Cannot join the Ray cluster at {address}: {error}. Check it with `ray status`.") from None
@@ -75,8 +75,8 @@ def _cores() -> int:
     return min(usable or 1, 61)  # the most that a pool takes on Windows
 
 
-def _knock(address: str) -> None:
-    """Ray would go on trying a wrong address for minutes."""
+def _check_reachable(address: str) -> None:
+    """Raises `OSError` at a wrong address, which Ray would go on trying for minutes."""
     place = urlsplit(address if "://" in address else f"//{address}")
     if place.port:
         socket.create_connection((place.hostname, place.port), timeout=10).close()

@@ -1,6 +1,5 @@
 """A user's prompts: a line each in a text file, rows or records with an expected answer, or recorded traffic."""
 
-import io
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -10,21 +9,21 @@ from typing import NamedTuple
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import given
 from rerail.tools.errors import ToolError
-from rerail.tools.logs import accounts, files
-from rerail.tools.logs.errors import Unreadable
+from rerail.tools.logs import files
 from rerail.tools.logs.formats import is_known
 from rerail.tools.logs.formats.flat import Fields
-from rerail.tools.logs.formats.requests import context_of
-from rerail.tools.logs.layouts import document, json_lines, records_of, table
+from rerail.tools.logs.history import context_of
+from rerail.tools.logs.layouts import records_of
+from rerail.tools.logs.layouts.json_lines import decoded
 from rerail.tools.logs.reading import Logs
 from rerail.tools.logs.reply import Reply
 from rerail.tools.logs.requests import ready_to_send, requests_in
-from rerail.tools.logs.source import Source
+from rerail.tools.logs.source import Source, Unreadable, nothing_read
 from rerail.tools.logs.values import embedded
 
 _EXPECTED = re.compile(r"expected([ _-]?(answer|output))?|(correct[ _-]?)?answer|target|reference", re.IGNORECASE)
 _OF_RECORDS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".log")
-_TELLING = 20  # records, which show what kind of file it is
+_OPENING = 20  # records, which show what kind of file it is
 
 
 class Prompt(NamedTuple):
@@ -44,7 +43,7 @@ class Prompts:
     def __iter__(self) -> Iterator[Prompt]:
         prompts = chain.from_iterable(map(self._read, files.find(self._paths)))
         if (first := next(prompts, None)) is None:
-            raise accounts.nothing_read("prompt", self.sources, "It has no prompt in it.")
+            raise nothing_read("prompt", self.sources, "It has no prompt in it.")
         yield from chain([first], prompts)
 
     def _read(self, file: files.File) -> Iterator[Prompt]:
@@ -55,7 +54,7 @@ class Prompts:
         self.sources.append(source := Source(file.name))
         try:
             records = _records(file, source, fields)
-            opening = list(islice(records, _TELLING))
+            opening = list(islice(records, _OPENING))
             if _is_traffic([record for _, record in opening], fields):
                 yield from self._traffic(file, fields, opening[0][1])
                 return
@@ -64,17 +63,12 @@ class Prompts:
                     yield Prompt(body, f"{file.name}:{line}", _expected(record, answers))
                 else:
                     source.skip(line, "no prompt in the record")
-        except UnicodeDecodeError:
-            raise ToolError(f"{file.name} is not UTF-8 text. Convert it, for example with iconv -t UTF-8.") from None
-        except Exception as error:  # the system, each decompressor and PyArrow have errors of their own
-            cause = error if isinstance(error, Unreadable) else f"{getattr(error, 'strerror', None) or error}."
+            if not opening and source.skips:
+                source.problem = "None of its lines could be read (line {}: {}).".format(*source.skips[0])
+        except (Unreadable, RecursionError) as error:
             if file.named:
-                raise ToolError(f"Cannot read {file.name}: {cause}") from None
-            source.problem = str(cause)
-            return
-        if not opening and source.skips:
-            line, reason = source.skips[0]
-            source.problem = f"None of its lines could be read (line {line}: {reason})."
+                raise ToolError(f"Cannot read {file.name}: {error}") from None
+            source.problem = str(error)
 
     def _traffic(self, file: files.File, fields: Fields, first: object) -> Iterator[Prompt]:
         logs, number = Logs([file], fields), 0
@@ -83,32 +77,19 @@ class Prompts:
             yield Prompt(given(messages=ready["messages"], tools=ready.get("tools")), f"{file.name}, request {number}")
         self.sources[-1] = logs.sources[file.name]
         if not number and isinstance(first, dict) and not is_known(first):
-            names = ", ".join(list(first)[:_TELLING])
+            names = ", ".join(list(first)[:_OPENING])
             self.sources[-1].problem = f"Its fields are {names}. Name the prompt's with --field prompt=NAME."
         elif not number:
             self.sources[-1].problem = "It has no requests. The guard keeps them only under serve --record."
 
 
 def _records(file: files.File, source: Source, fields: Fields) -> Iterator[tuple[int, object]]:
-    with file.opened(lambda _: None) as stream:
-        if file.named and file.suffix not in _OF_RECORDS and _is_a_list(stream.peek(1), fields):
-            lines = enumerate(io.TextIOWrapper(stream, encoding="utf-8-sig"), 1)
-            yield from ((number, line.strip()) for number, line in lines if line.strip())
-            return
-        for line, record in records_of(file, stream, source, fields):
-            for _, value in record.decoded(source) if isinstance(record, json_lines.JsonLine) else [(line, record)]:
-                if isinstance(value, list) and all(isinstance(item, str) for item in value):
-                    yield from ((line, text) for text in value)
-                else:
-                    yield line, {"messages": value} if isinstance(value, list) else value
-
-
-def _is_a_list(opening: bytes, fields: Fields) -> bool:
-    """A prompt with a comma or a time in it must not make a text file a table or a log."""
-    lines = opening.decode("utf-8-sig", errors="replace").strip().splitlines(keepends=True) or [""]
-    header = table.header_in(lines, fields, expected=False)
-    is_table = header is not None and fields.are_in(dict.fromkeys(header.names, ""))
-    return not (is_table or json_lines.prevail(lines) or document.begins(lines))
+    is_list = file.named and file.suffix not in _OF_RECORDS
+    for line, value in decoded(records_of(file, source, fields, lambda _: None, text_is_a_list=is_list), source):
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            yield from ((line, text) for text in value)
+        else:
+            yield line, {"messages": value} if isinstance(value, list) else value
 
 
 def _is_traffic(records: list[object], fields: Fields) -> bool:
@@ -117,7 +98,7 @@ def _is_traffic(records: list[object], fields: Fields) -> bool:
 
 
 def _body(record: object, fields: Fields) -> Json | None:
-    """A conversation that ends in its reply is asked again without it."""
+    """Makes a request of a record's prompt. A conversation that ends in its reply is asked again without it."""
     row = record if isinstance(record, dict) else {"prompt": record}
     value = found.value if (found := fields.find(row).get("prompt")) else None
     if not value or not str(value).strip():

@@ -1,23 +1,22 @@
-"""One file a log format. Each record is read by the first format that knows it, so a file may mix them."""
+"""Turns records into replies. The first format that matches a record reads it, so a file may mix them."""
 
 from collections.abc import Iterable, Iterator
 
+import msgspec
+
 from rerail.guard.wire.events import Json
-from rerail.guard.wire.framing import MISSHAPEN
-from rerail.tools.logs.formats.benchmarks import ServingBenchmark
 from rerail.tools.logs.formats.bodies import ApiBodies
 from rerail.tools.logs.formats.claude_code import ClaudeCode
 from rerail.tools.logs.formats.codex import CodexExec, CodexRollout
 from rerail.tools.logs.formats.conversations import Conversations, MessageLines
+from rerail.tools.logs.formats.evaluations import LmEval, ServingBenchmark, SimpleEvals
 from rerail.tools.logs.formats.flat import Fields, Flat
 from rerail.tools.logs.formats.format import Format
 from rerail.tools.logs.formats.incidents import Incidents
-from rerail.tools.logs.formats.lm_eval import LmEval
 from rerail.tools.logs.formats.sglang import SglangRequests
-from rerail.tools.logs.formats.simple_evals import SimpleEvals
 from rerail.tools.logs.formats.streams import Streams
 from rerail.tools.logs.reply import Reply
-from rerail.tools.logs.source import Source
+from rerail.tools.logs.source import TOO_DEEP, Source
 
 _BY_SHAPE = (
     *(Incidents, ClaudeCode, CodexRollout, CodexExec, LmEval, SimpleEvals, SglangRequests, ServingBenchmark),
@@ -27,7 +26,7 @@ _BY_SHAPE = (
 
 def is_known(record: object) -> bool:
     """Whether it is surely from a log, and not some JSON that a reply quotes."""
-    return isinstance(record, dict) and any(format().knows(record) for format in _BY_SHAPE)
+    return isinstance(record, dict) and any(format().matches(record) for format in _BY_SHAPE)
 
 
 def _is_conversation(value: object) -> bool:
@@ -38,60 +37,64 @@ class Formats:
     """Reads the records of one file."""
 
     def __init__(self, source: Source, fields: Fields) -> None:
-        self.unknown_fields: list[str] = []  # of the first record that no format knew
+        self.unknown_fields: list[str] = []  # of the first record that no format matched
         self.stand_alone = False  # whether records like the last can be read apart from the others
-        self._source = source
+        self._source, self._line = source, 0
         self._need_order = False
         by_shape: list[Format] = [format() for format in _BY_SHAPE]
         by_name = [Flat(fields), *by_shape] if "text" in fields.named else [*by_shape, Flat(fields)]
         self._formats = [*by_name, Conversations(), MessageLines()]
 
-    def read(self, record: object, line: int, *, nested: bool = False) -> Iterator[Reply]:
-        self.stand_alone = False
-        if isinstance(record, Reply):
-            yield from self._counted([record])
-            return
-        if _is_conversation(record):
-            record = {"messages": record}
-        if not isinstance(record, dict):
-            self._source.skip(line, "not a JSON object")
-        elif format := self._format_of(record):
-            try:
+    def read(self, records: Iterable[tuple[int, object]], *, nested: bool = False) -> Iterator[Reply]:
+        for line, record in records:
+            self.stand_alone, self._line = False, line
+            if _is_conversation(record):
+                record = {"messages": record}
+            if isinstance(record, Reply):
+                yield from self._counted([record])
+            elif not isinstance(record, dict):
+                self._source.skip(line, "not a JSON object")
+            elif format := self._format_of(record):
                 yield from self._counted(format.read(record, line), format)
                 self._need_order |= format.needs_order
                 self.stand_alone = not self._need_order
-            except MISSHAPEN:
-                self._source.skip(line, f"misshapen for {format.name}")
-        elif not nested and (wrapped := self._wrapped_in(record)):
-            for item in [wrapped] if _is_conversation(wrapped) else wrapped:
-                yield from self.read(item, line, nested=True)
-        else:
-            self.unknown_fields = self.unknown_fields or list(record)
-            if "type" not in record:  # agents note many things besides replies, and more with each release
-                self._source.skip(line, "no reply in the record")
+            elif not nested and (wrapped := self._wrapped_in(record)):
+                items = [wrapped] if _is_conversation(wrapped) else wrapped
+                yield from self.read(((line, item) for item in items), nested=True)
+            else:
+                self.unknown_fields = self.unknown_fields or list(record)
+                if "type" not in record:  # agents note many things besides replies, and more with each release
+                    self._source.skip(line, "no reply in the record")
 
     def close(self) -> Iterator[Reply]:
+        """Gives the replies that are still open at the end of the file."""
         for format in self._formats:
             yield from self._counted(format.close(), format)
 
     def _format_of(self, record: Json) -> Format | None:
         try:
-            return next((format for format in self._formats if format.knows(record)), None)
-        except MISSHAPEN:
+            return next((format for format in self._formats if format.matches(record)), None)
+        except RecursionError:
             return None
 
     def _wrapped_in(self, record: Json) -> list[object]:
-        """The records in a document such as {"results": […]}."""
+        """Finds the records in a document such as {"results": […]}."""
         lists = (value for value in record.values() if isinstance(value, list) and value and isinstance(value[0], dict))
         known = (items for items in lists if self._format_of(items[0]))
         return [] if "type" in record else next(known, [])
 
     def _counted(self, replies: Iterable[Reply], format: Format | None = None) -> Iterator[Reply]:
+        """Counts the replies as the format reads them, or the line as skipped if it cannot."""
         source = self._source
-        for reply in replies:
-            if format and format.name not in source.formats:
-                source.formats.append(format.name)
-            source.replies += reply.passages is not None
-            source.unanswered += reply.passages is None
-            reply.source = source.name
-            yield reply
+        try:
+            for reply in replies:
+                if format and format.name not in source.formats:
+                    source.formats.append(format.name)
+                source.replies += reply.passages is not None
+                source.unanswered += reply.passages is None
+                reply.source = source.name
+                yield reply
+        except msgspec.MsgspecError:
+            source.skip(self._line, f"misshapen for {format and format.name}")
+        except RecursionError:
+            source.skip(self._line, TOO_DEEP)

@@ -8,9 +8,10 @@ import msgspec
 from rerail.guard.wire import CODECS
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import CHAT, text_of
+from rerail.tools.logs.apis import MESSAGES, api_of_reply, read_events
 from rerail.tools.logs.formats.format import Format, id_of, model_of
-from rerail.tools.logs.formats.requests import completed, context_of
 from rerail.tools.logs.formats.transcript import Transcript
+from rerail.tools.logs.history import completed, context_of
 from rerail.tools.logs.reply import Reply
 from rerail.tools.logs.values import counts_in, embedded
 
@@ -21,7 +22,7 @@ _REQUEST_KEYS = ("request", "request_body", "body")
 class ApiBodies(Format):
     name = "API replies"
 
-    def knows(self, record: Json) -> bool:
+    def matches(self, record: Json) -> bool:
         return _reply_in(record) is not None or _is_unanswered(record)
 
     def read(self, record: Json, line: int) -> Iterator[Reply]:
@@ -32,39 +33,24 @@ class ApiBodies(Format):
             return
         api, body = found
         transcript = Transcript(line)
-        transcript.add(CODECS[api].reader().parse_whole(msgspec.json.encode(_regular(api, body))).events, line)
+        transcript.add(read_events(CODECS[api].reader(), _regular(api, body), whole=True), line)
         transcript.describe(record, body, request)
         yield from transcript.replies(context_of(request))
 
 
 def _reply_in(record: Json) -> tuple[str, Json] | None:
     for body in (record, *(_inside(record[key]) for key in _REPLY_KEYS if key in record)):
-        if api := _api_of(body):
+        if api := api_of_reply(body):
             return api, body
     return None
 
 
 def _inside(value: Any) -> Json:
-    """An envelope's body: OpenAI's batches have `body`, and Anthropic's `message`."""
+    """Unwraps an envelope: OpenAI's batches have `body`, and Anthropic's `message`."""
     if not isinstance(value := embedded(value), dict):
         return {}
     inner = embedded(value.get("message" if value.get("type") == "succeeded" else "body"))
     return inner if isinstance(inner, dict) else value
-
-
-def _api_of(body: Json) -> str | None:
-    choices, output = body.get("choices"), body.get("output")
-    if isinstance(choices, list) and choices and isinstance(choices[0], dict):
-        return CHAT if "message" in choices[0] or ("text" in choices[0] and "label" not in choices[0]) else None
-    if isinstance(output, list) and (body.get("object") == "response" or _are_items(output)):
-        return "/v1/responses"
-    if body.get("role") == "assistant" and isinstance(body.get("content"), list) and "stop_reason" in body:
-        return "/v1/messages"
-    return "/api/chat" if body.get("done") is True and ("message" in body or "response" in body) else None
-
-
-def _are_items(output: list[Any]) -> bool:
-    return any(isinstance(item, dict) and item.get("type") in ("message", "function_call") for item in output)
 
 
 def _is_unanswered(record: Json) -> bool:
@@ -77,14 +63,16 @@ def _is_unanswered(record: Json) -> bool:
 
 
 def _regular(api: str, body: Json) -> Json:
-    """Logs are laxer than the wire: choices go without numbers, and content may come in parts."""
+    """Makes a logged reply as strict as one on the wire: it may lack numbers, or have its content in parts."""
     body = body | {"usage": counts_in(body.get("usage"))}
-    if api == "/v1/messages":
-        return body | {"content": completed(body["content"])}
+    if api == MESSAGES:
+        return body | {"content": completed(body.get("content"))}
     if api != CHAT:
         return body
-    choices = [choice | {"index": index, "logprobs": None} for index, choice in enumerate(body["choices"])]
-    for choice in choices:
-        if isinstance((choice.get("message") or {}).get("content"), list):
-            choice["message"] = choice["message"] | {"content": text_of(choice["message"]["content"])}
+    choices = msgspec.convert(body["choices"], list[Json])
+    for index, choice in enumerate(choices):
+        choice |= {"index": index, "logprobs": None}
+        match choice:
+            case {"message": {"content": list(parts)} as message}:
+                choice["message"] = message | {"content": text_of(parts)}
     return {"choices": choices, "usage": body["usage"], "timings": body.get("timings")}

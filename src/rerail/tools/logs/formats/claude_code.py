@@ -8,14 +8,14 @@ import msgspec
 from rerail.guard.wire.events import End, Json, Text, Usage
 from rerail.guard.wire.messages.reader import MessagesReader
 from rerail.guard.wire.request import text_of
+from rerail.tools.logs.apis import objects_in, read_events
 from rerail.tools.logs.formats.format import Format
-from rerail.tools.logs.formats.requests import completed, from_messages_api
 from rerail.tools.logs.formats.transcript import Transcript
-from rerail.tools.logs.history import History
+from rerail.tools.logs.history import History, completed, from_messages_api
 from rerail.tools.logs.reply import Reply
 from rerail.tools.logs.values import counts_in
 
-_SIGNS = {  # each type of record that matters, and a field that it has
+_MARKS = {  # each type of record that matters, and a field that it has
     "assistant": "message",
     "user": "message",
     "result": "subtype",
@@ -28,7 +28,7 @@ _OPEN_THREADS = 16
 
 
 @dataclass
-class _Open:
+class _OpenReply:
     """A reply that may have more blocks to come."""
 
     transcript: Transcript
@@ -42,22 +42,22 @@ class _Thread:
 
     def __init__(self) -> None:
         self.history = History()
-        self.open: _Open | None = None
+        self.open: _OpenReply | None = None
         self.has_replied = self.has_system = False
 
-    def hear(self, messages: list[Json]) -> None:
+    def add(self, messages: list[Json]) -> None:
         (self.open.results if self.open else self.history).extend(messages)
 
-    def reply(self, record: Json, line: int) -> Iterator[Reply]:
-        message = record["message"]
-        content = message["content"]
+    def add_block(self, record: Json, line: int) -> Iterator[Reply]:
+        message = msgspec.convert(record["message"], Json)
+        content = message.get("content")
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else completed(content)
         whole = message | {"content": blocks, "usage": counts_in(message.get("usage"))}
-        events = MessagesReader().parse_whole(msgspec.json.encode(whole)).events
-        (usage,) = (event for event in events if isinstance(event, Usage))
+        events = read_events(MessagesReader(), whole, whole=True)
+        usage = next((event for event in events if isinstance(event, Usage)), Usage())
         if self.open and not _continues(self.open, message, blocks, usage):
             yield from self.flush()
-        reply = self.open = self.open or _Open(Transcript(line), message.get("id"))
+        reply = self.open = self.open or _OpenReply(Transcript(line), message.get("id"))
         # Numbered apart, the blocks keep their own lines and onsets.
         texts = [event for event in events if isinstance(event, Text)] or [Text("")]
         reply.transcript.add([Text(t.text, t.channel, 0, len(reply.blocks) + at) for at, t in enumerate(texts)], line)
@@ -77,12 +77,13 @@ class _Thread:
             self.history.extend(reply.results)
 
 
-def _continues(reply: _Open, message: Json, blocks: list[Json], usage: Usage) -> bool:
-    """Only a parallel call can follow the result of its sibling. That parts replies to which a server gave one id."""
+def _continues(reply: _OpenReply, message: Json, blocks: list[Json], usage: Usage) -> bool:
+    """Whether the blocks belong to the open reply. A server may give several one id, so a tool's result parts them."""
     if reply.id is None or reply.id != message.get("id"):
         return False
-    is_sibling = usage.prompt == reply.transcript.usage.prompt and all(block["type"] == "tool_use" for block in blocks)
-    return not reply.results or is_sibling
+    only_calls = all(block.get("type") == "tool_use" for block in blocks)
+    is_parallel_call = only_calls and usage.prompt == reply.transcript.usage.prompt  # may follow its sibling's result
+    return not reply.results or is_parallel_call
 
 
 class ClaudeCode(Format):
@@ -90,10 +91,10 @@ class ClaudeCode(Format):
     needs_order = True
 
     def __init__(self) -> None:
-        self._threads: dict[str, _Thread] = {}  # the one last heard from is last
+        self._threads: dict[str, _Thread] = {}  # in the order of their latest records
 
-    def knows(self, record: Json) -> bool:
-        return _SIGNS.get(str(record.get("type"))) in record
+    def matches(self, record: Json) -> bool:
+        return _MARKS.get(str(record.get("type"))) in record
 
     def read(self, record: Json, line: int) -> Iterator[Reply]:
         agent = record.get("parent_tool_use_id") or record.get("agentId") or bool(record.get("isSidechain"))
@@ -105,18 +106,18 @@ class ClaudeCode(Format):
             case {"isApiErrorMessage": True} | {"message": {"model": "<synthetic>"}}:
                 pass  # Claude Code's own words
             case {"type": "assistant"}:
-                yield from thread.reply(record, line)
+                yield from thread.add_block(record, line)
             case {"type": "user", "message": message}:
-                thread.hear(from_messages_api([{"role": "user", "content": message["content"]}])[0])
+                thread.add(from_messages_api([msgspec.convert(message, Json) | {"role": "user"}])[0])
             case {"type": "attachment", "rendered": [*parts]}:
-                thread.hear([{"role": "user", "content": text_of([part["content"] for part in parts])}])
-            case {"type": "api-request-shape", "shape": shape} if not thread.has_system:
+                thread.add([{"role": "user", "content": text_of([p.get("content") for p in objects_in(parts)])}])
+            case {"type": "api-request-shape", "shape": dict(shape)} if not thread.has_system:
                 system, tools = from_messages_api([], shape.get("system"), shape.get("tools"))
-                thread.hear(system)
+                thread.add(system)
                 thread.history.set_tools(tools)
                 thread.has_system = True
             case {"type": "stream_event", "event": {"type": "message_delta"} as event} if thread.open:
-                thread.open.transcript.add(MessagesReader().parse(b"", msgspec.json.encode(event)).events, line)
+                thread.open.transcript.add(read_events(MessagesReader(), event, whole=False), line)
             case {"type": "system", "subtype": "compact_boundary"}:
                 yield from thread.flush()
                 thread.history.compact()
@@ -129,10 +130,10 @@ class ClaudeCode(Format):
             yield from thread.flush()
 
     def _result(self, thread: _Thread, record: Json, line: int) -> Iterator[Reply]:
-        """It repeats the last reply, but under `--output-format json` it is all there is."""
+        """Ends a turn. The result repeats the last reply, but under `--output-format json` it is all there is."""
         has_others = any(other.has_replied for other in self._threads.values() if other is thread or other.open)
         if not has_others and record.get("result") and not record.get("is_error"):
-            yield from thread.reply({"message": {"id": record.get("uuid"), "content": record["result"]}}, line)
+            yield from thread.add_block({"message": {"id": record.get("uuid"), "content": record["result"]}}, line)
         if thread.open and (reason := record.get("stop_reason")):
             thread.open.transcript.add([End("length" if reason == "max_tokens" else "stop")], line)
         yield from thread.flush()

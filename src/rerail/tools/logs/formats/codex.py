@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from rerail.guard.wire import responses
+import msgspec
+
 from rerail.guard.wire.events import Json, Usage
 from rerail.guard.wire.request import text_of
+from rerail.tools.logs.apis import RESPONSES, read_request
 from rerail.tools.logs.formats.format import Format, id_of, model_of
-from rerail.tools.logs.formats.requests import completed
-from rerail.tools.logs.history import History, texts_of
+from rerail.tools.logs.history import History, completed, texts_of
 from rerail.tools.logs.reply import Passage, Reply
 from rerail.tools.logs.values import count_of, time_of
 
@@ -25,15 +26,15 @@ class CodexRollout(Format):
         self._items: list[Json] = []  # the open reply's
         self._results: list[Json] = []  # the messages since
 
-    def knows(self, record: Json) -> bool:
+    def matches(self, record: Json) -> bool:
         kinds = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
         return record.get("type") in kinds and "payload" in record
 
     def read(self, record: Json, line: int) -> Iterator[Reply]:
-        match record["type"], record["payload"]:
+        match record["type"], msgspec.convert(record["payload"], Json):
             case "response_item", item:
                 yield from self._item(item, record, line)
-            case "event_msg", {"type": "token_count", "info": {"last_token_usage": usage}} if self._open:
+            case "event_msg", {"type": "token_count", "info": {"last_token_usage": dict(usage)}} if self._open:
                 counts = (usage.get(key) for key in ("input_tokens", "output_tokens", "cached_input_tokens"))
                 self._open.usage = Usage(*map(count_of, counts))
                 yield from self.close()
@@ -67,11 +68,11 @@ class CodexRollout(Format):
 
 
 def _as_chat(items: list[Json]) -> list[Json]:
-    return responses.CODEC.request({"input": completed(items)}).messages
+    return read_request(RESPONSES, {"input": completed(items)}).messages
 
 
 class CodexExec(Format):
-    """It has no prompts, and its counts of tokens are totals."""
+    """The output of `codex exec --json`, which has no prompts, and only totals of tokens."""
 
     name = "Codex"
     needs_order = True
@@ -79,14 +80,14 @@ class CodexExec(Format):
     def __init__(self) -> None:
         self._thoughts: list[Passage] = []
 
-    def knows(self, record: Json) -> bool:
+    def matches(self, record: Json) -> bool:
         return record.get("type") == "item.completed" and "item" in record
 
     def read(self, record: Json, line: int) -> Iterator[Reply]:
-        item = record["item"]
-        if item["type"] == "reasoning":
+        item = msgspec.convert(record["item"], Json)
+        if item.get("type") == "reasoning":
             self._thoughts.append(Passage("reasoning", text_of(item), line))
-        elif item["type"] == "agent_message":
+        elif item.get("type") == "agent_message":
             passages, self._thoughts = [*self._thoughts, Passage("content", text_of(item), line)], []
             yield Reply(passages[0].line, passages, id=id_of(item))
         else:

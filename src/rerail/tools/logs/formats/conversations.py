@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from rerail.guard.wire.events import Json
 from rerail.tools.logs.formats.format import Format, id_of, model_of
-from rerail.tools.logs.formats.requests import as_chat
-from rerail.tools.logs.history import History, texts_of
+from rerail.tools.logs.history import History, as_chat, texts_of
 from rerail.tools.logs.reply import Passage, Reply
 from rerail.tools.logs.values import embedded, time_of
 
@@ -19,7 +18,7 @@ class Conversations(Format):
     def __init__(self) -> None:
         self._seen: set[int] = set()
 
-    def knows(self, record: Json) -> bool:
+    def matches(self, record: Json) -> bool:
         return any(isinstance(embedded(record.get(key)), list) for key in KEYS)
 
     def read(self, record: Json, line: int) -> Iterator[Reply]:
@@ -56,14 +55,14 @@ class MessageLines(Format):
     def __init__(self) -> None:
         self._history = History()
 
-    def knows(self, record: Json) -> bool:
+    def matches(self, record: Json) -> bool:
         return "role" in record or ("from" in record and "value" in record)
 
     def read(self, record: Json, line: int) -> Iterator[Reply]:
         for message in as_chat({"messages": [record]})[0]:
             if message["role"] == "assistant":
-                about = id_of(record), model_of(record), time_of(record.get("timestamp"))
-                yield Reply(line, _passages(message, line), self._history.context(), *about)
+                context, time = self._history.context(), time_of(record.get("timestamp"))
+                yield Reply(line, _passages(message, line), context, id_of(record), model_of(record), time)
             elif message["role"] == "system":
                 self._history = History()
             self._history.extend([message])

@@ -13,7 +13,7 @@ from rerail.guard.wire.request import text_of
 from rerail.tools.errors import ToolError
 from rerail.tools.logs.formats.conversations import KEYS as CONVERSATION_KEYS
 from rerail.tools.logs.formats.format import Format
-from rerail.tools.logs.formats.requests import context_of
+from rerail.tools.logs.history import context_of
 from rerail.tools.logs.reply import Passage, Reply
 from rerail.tools.logs.values import as_id, count_of, embedded, time_of
 
@@ -64,10 +64,11 @@ class Fields:
                 raise ToolError(f"--field {option} is not NAME=PATH, with one of the names {', '.join(USUAL_NAMES)}.")
             self.named[name] = path
 
-    def are_in(self, record: Json) -> bool:
-        """Whether the record has what is wanted, or a conversation."""
-        wanted = ("text", "prompt") if self.prompts_suffice else ("text",)
-        return any(name in wanted for name in self.find(record)) or any(key in CONVERSATION_KEYS for key in record)
+    def are_in(self, columns: list[str]) -> bool:
+        """Whether a table with these columns has what is wanted, or conversations."""
+        found = self.find(dict.fromkeys(columns, ""))
+        is_wanted = "text" in found or (self.prompts_suffice and "prompt" in found)
+        return is_wanted or any(column in CONVERSATION_KEYS for column in columns)
 
     def find(self, record: Json) -> dict[str, Found]:
         usage = record["usage"] if isinstance(record.get("usage"), dict) else {}
@@ -86,7 +87,7 @@ class Fields:
 def _search(path: str, record: Json) -> Any:
     try:
         return jmespath.search(path, record)
-    except JMESPathError:  # it may be the name of a column in another file
+    except (JMESPathError, TypeError):  # it may name a column of another file, or compare a number with text
         return None
 
 
@@ -97,7 +98,7 @@ class Flat(Format):
         self._fields = fields
         self._found: dict[str, Found] = {}  # in the record last asked about
 
-    def knows(self, record: Json) -> bool:
+    def matches(self, record: Json) -> bool:
         self._found = self._fields.find(record)
         text = self._value("text")
         if text is not None:
@@ -132,7 +133,7 @@ class Flat(Format):
 
 
 def _texts(value: Any) -> list[str]:
-    """A list holds several replies to one prompt."""
+    """Gives the replies in a field. A list holds several, to one prompt."""
     if isinstance(value, list):
         return [text for item in value if not isinstance(item, list) for text in _texts(item)]
     if isinstance(value, dict):

@@ -6,13 +6,14 @@ from rerail.tools.logs.values import as_id
 
 
 class Format:
-    """Reads the records of one file that are in one format. A misshapen record may raise whatever it likes."""
+    """Reads the records of one file that are in one format. A misshapen one raises a `msgspec.MsgspecError`."""
 
     name: str
+    mark = ""  # a field that only its records have
     needs_order = False  # whether a record's meaning depends on those before it
 
-    def knows(self, record: Json) -> bool:
-        raise NotImplementedError
+    def matches(self, record: Json) -> bool:
+        return self.mark in record
 
     def read(self, record: Json, line: int) -> Iterable[Reply]:
         """The replies that this record completes."""

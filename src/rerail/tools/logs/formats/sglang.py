@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+import msgspec
+
 from rerail.guard.wire.events import Json, Usage
 from rerail.guard.wire.request import text_of
 from rerail.tools.logs.formats.format import Format, id_of
-from rerail.tools.logs.formats.requests import context_of
+from rerail.tools.logs.history import context_of
 from rerail.tools.logs.reply import Passage, Reply
 from rerail.tools.logs.values import count_of, time_of
 
@@ -13,15 +15,15 @@ from rerail.tools.logs.values import count_of, time_of
 class SglangRequests(Format):
     name = "SGLang requests"
 
-    def knows(self, record: Json) -> bool:
+    def matches(self, record: Json) -> bool:
         return str(record.get("event")).startswith("request.")
 
     def read(self, record: Json, line: int) -> Iterator[Reply]:
         if record["event"] != "request.finished":
             return
-        out = record["out"]
-        meta = out.get("meta_info") or {}
-        ending = meta.get("finish_reason")
+        out = msgspec.convert(record.get("out"), Json)
+        meta = msgspec.convert(out.get("meta_info") or {}, Json)
+        ending = msgspec.convert(meta.get("finish_reason") or {}, Json)
         yield Reply(
             line,
             [Passage("content", text_of(out), line)] if "text" in out else None,
@@ -29,5 +31,5 @@ class SglangRequests(Format):
             id_of(meta | record, "rid"),
             time=time_of(record.get("timestamp")),
             usage=Usage(*(count_of(meta.get(f"{name}_tokens")) for name in ("prompt", "completion", "cached"))),
-            truncated=ending["type"] == "length" if ending else None,
+            truncated=ending.get("type") == "length" if ending else None,
         )

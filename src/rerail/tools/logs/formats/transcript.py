@@ -33,7 +33,7 @@ class Transcript:
         for event in events:
             if isinstance(event, Text):
                 if not isinstance(event.text, str):
-                    raise TypeError(event)
+                    raise msgspec.ValidationError("Expected text")
                 texts = self._texts.setdefault(event.choice, {})
                 if event.text:
                     texts.setdefault((event.channel, event.call), (line, []))[1].append(event.text)

@@ -1,38 +1,49 @@
-"""How a file is cut into records. Its opening decides, and its name counts only when nothing else does."""
+"""Cuts a file into records. Its opening decides how, and its name counts only when nothing else does."""
 
 import io
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import TextIO
 
-from rerail.tools.logs.errors import Unreadable
 from rerail.tools.logs.files import File
 from rerail.tools.logs.formats import is_known
 from rerail.tools.logs.formats.flat import Fields
-from rerail.tools.logs.layouts import document, engine_log, json_lines, parquet, plain, table
-from rerail.tools.logs.source import Source
+from rerail.tools.logs.layouts import document, engine_log, json_lines, parquet, table
+from rerail.tools.logs.reply import Passage, Reply
+from rerail.tools.logs.source import FILE_NOT_UTF8, Source, Unreadable
+from rerail.tools.logs.values import is_utf8
 
 MAX_RECORD = 2**28  # characters in a line, or in a file that is read whole
 _OPENING = 2**18
 _TOO_LONG = f"over {MAX_RECORD >> 20} MB. Write it as JSON lines, one record a line, which can be of any size."
+_UTF16 = re.compile("^\udcff\udcfe|^\udcfe\udcff|(?:\0{1,3}[^\0]){3}")  # or UTF-32: a BOM, or zeros between letters
 
 
-def records_of(file: File, stream: io.BufferedReader, source: Source, fields: Fields) -> Iterator[tuple[int, object]]:
-    """Each with its line. A record is a `JsonLine`, decoded JSON, a row as a dict, or a finished `Reply`."""
-    if stream.peek(4).startswith(b"PAR1"):
-        return parquet.read(file, source)
-    # Bad bytes become lone surrogates, so that they spoil one record and not the rest.
-    lines = _lines(io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape"), source)
+def records_of(
+    file: File, source: Source, fields: Fields, advance: Callable[[int], None], *, text_is_a_list: bool = False
+) -> Iterator[tuple[int, object]]:
+    """Gives each record with its line: a `JsonLine`, decoded JSON, a row as a dict, or a finished `Reply`.
+
+    Plain text is one reply, or with `text_is_a_list` one string a line. Raises `Unreadable`.
+    """
+    lines = _lines(file, source, advance)
     opening = _opening(lines)
     lines = chain(opening, lines)
     filled = [line for line in opening if line.strip()]
     if not filled:
         return iter(())
+    if opening[0].startswith("PAR1"):
+        return parquet.read(file, source)
+    if _UTF16.search("".join(line[:100] for line in filled[:2])):
+        raise Unreadable(FILE_NOT_UTF8)
     if document.begins(filled):
         return document.read(_whole(lines), source)
     if json_lines.prevail(filled):
         return json_lines.read(lines, source)
-    if header := table.header_in(opening, fields, expected=file.suffix in (".csv", ".tsv")):
+    header = table.header_in(opening, fields, expected=file.suffix in (".csv", ".tsv"))
+    if text_is_a_list and not (header and fields.are_in(header.names)):  # its lines may have commas, or times
+        return ((number, _as_text(line).strip()) for number, line in enumerate(lines, 1) if line.strip())
+    if header:
         return table.read(lines, header, source)
     if engine_log.prevails(filled):
         return engine_log.read(lines, source)
@@ -40,19 +51,26 @@ def records_of(file: File, stream: io.BufferedReader, source: Source, fields: Fi
         return json_lines.read(lines, source)
     if not file.named and file.suffix not in ("", ".txt", ".md", ".out"):
         raise Unreadable("It is in no known format. To scan it as one plain reply, name the file itself.")
-    return plain.read(_whole(lines), source)
+    reply = Reply(1, [Passage("content", _as_text(_whole(lines)), 1, verbatim=True)])
+    source.formats.append("plain text")
+    return iter([(1, reply)])
 
 
-def _lines(text: TextIO, source: Source) -> Iterator[str]:
-    number = 0
+def _lines(file: File, source: Source, advance: Callable[[int], None]) -> Iterator[str]:
+    """Bad bytes become lone surrogates, so that they spoil one record and not the rest."""
+    count, line = 0, ""
     try:
-        while line := text.readline(MAX_RECORD):
-            if len(line) == MAX_RECORD:
-                raise Unreadable(f"It has a line of {_TOO_LONG}")
-            number += 1
-            yield line
+        with file.opened(advance) as stream:
+            text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
+            while 0 < len(line := text.readline(MAX_RECORD)) < MAX_RECORD:
+                count += 1
+                yield line
     except EOFError:
-        source.skip(number + 1, "the compressed data is cut off here")
+        source.skip(count + 1, "the compressed data is cut off here")
+    except Exception as error:  # the system and each decompressor have errors of their own
+        raise Unreadable(f"Reading it failed: {getattr(error, 'strerror', None) or error}.") from error
+    if len(line) == MAX_RECORD:
+        raise Unreadable(f"It has a line of {_TOO_LONG}")
 
 
 def _opening(lines: Iterator[str]) -> list[str]:
@@ -72,3 +90,9 @@ def _whole(lines: Iterator[str]) -> str:
         if text.tell() > MAX_RECORD:
             raise Unreadable(f"It is one document of {_TOO_LONG}")
     return text.getvalue()
+
+
+def _as_text(text: str) -> str:
+    if "\0" in text or not is_utf8(text):
+        raise Unreadable(FILE_NOT_UTF8)
+    return text

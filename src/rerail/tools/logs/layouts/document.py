@@ -4,13 +4,13 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from rerail.tools.logs.errors import Unreadable
-from rerail.tools.logs.source import NOT_UTF8, Source
+from rerail.tools.logs.source import NOT_UTF8, TOO_DEEP, Source, Unreadable
 from rerail.tools.logs.values import is_utf8, whole_characters
 
 _BEGINNING = re.compile(r'\s*(?:\[\s*(?:\[\s*)?\{\s*"|\[\s*\[?\s*\{?\s*$|\{\s*$)')
 _HANGING = re.compile(r'\s*\{\s*".*[,\[{]\n\s+["{\[]')
 _VALUE = re.compile(r"[^\s,\]]")
+_FIRST_KEY = re.compile(r'\{\s*"\w+"')
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _MOST_BROKEN = 100  # each costs a pass over the text
 _decode = json.JSONDecoder().raw_decode
@@ -32,11 +32,9 @@ def read(text: str, source: Source) -> Iterator[tuple[int, object]]:
         try:
             value, end = _decode(text, start)
         except (ValueError, RecursionError) as error:
-            source.skip(line, "nested too deeply" if isinstance(error, RecursionError) else "invalid JSON")
+            source.skip(line, TOO_DEEP if isinstance(error, RecursionError) else "invalid JSON")
             if source.skipped > _MOST_BROKEN:
-                raise Unreadable(
-                    f"Over {_MOST_BROKEN} of its elements are bad, so it was read to line {line}."
-                ) from None
+                raise Unreadable(f"Over {_MOST_BROKEN} elements are bad, so it was read to line {line}.") from None
             end = _next_sibling(text, start)
             continue
         if is_utf8(raw := text[start:end]):
@@ -46,7 +44,9 @@ def read(text: str, source: Source) -> Iterator[tuple[int, object]]:
 
 
 def _next_sibling(text: str, start: int) -> int:
-    """The next line that opens an object as deeply indented."""
+    """Finds the next object that is as deeply indented or, in an array on one line, that has the same first key."""
     indent = text[text.rfind("\n", 0, start) + 1 : start]
-    found = -1 if indent.strip() else text.find(f"\n{indent}{{", start)
+    first_key = _FIRST_KEY.match(text, start)
+    opening = f"\n{indent}{{" if not indent.strip() else first_key[0] if first_key else '{"'
+    found = text.find(opening, start + 1)
     return found if found >= 0 else len(text)

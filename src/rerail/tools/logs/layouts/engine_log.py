@@ -1,8 +1,9 @@
-"""A server's own log: replies as vLLM and SGLang print them, and draft acceptance. Other lines are its business."""
+"""A server's own log: replies as vLLM and SGLang print them, and draft acceptance. Other lines are ignored."""
 
 import ast
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from rerail.tools.logs.drafts import Acceptance
 from rerail.tools.logs.reply import Passage, Reply
@@ -34,16 +35,24 @@ def read(lines: Iterable[str], source: Source) -> Iterator[tuple[int, object]]:
             if match := _VLLM_REPLY.search(line):
                 yield from streams.read(match, number)
             elif "Finish: obj=" in line and (at := line.rfind(", out={'")) >= 0:
-                out = whole_characters(ast.literal_eval(line[at:].removeprefix(", out=")))
+                out = _literal(line[at:].removeprefix(", out="))
                 yield number, {"event": "request.finished", "out": out}
             elif '{"' in line and line.rstrip().endswith("}"):
                 yield number, decode(line[line.index('{"') :])
             elif "ccept" in line:
                 acceptance.read(line, number)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        except (ValueError, RecursionError):
             source.skip(number, "a record that cannot be parsed")
     yield from streams.abandon(keep=0)
     source.draft_readings, source.stretches = acceptance.readings, acceptance.stretches()
+
+
+def _literal(text: str) -> Any:
+    """Reads what Python's `repr` wrote, and raises `ValueError` if that is not data that JSON could hold."""
+    try:
+        return whole_characters(ast.literal_eval(text))
+    except (SyntaxError, TypeError, MemoryError) as error:
+        raise ValueError(text) from error
 
 
 class _Streams:
@@ -53,7 +62,7 @@ class _Streams:
         self._open: dict[str, tuple[int, list[str]]] = {}
 
     def read(self, match: re.Match[str], line: int) -> Iterator[tuple[int, Reply]]:
-        text = whole_characters(ast.literal_eval(match["text"]))
+        text = _literal(match["text"])
         if match["part"] == "delta":
             self._open.setdefault(match["id"], (line, []))[1].append(text)
             yield from self.abandon(keep=_OPEN_STREAMS)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rerail.tools.logs.formats.streams import DONE
-from rerail.tools.logs.source import NOT_UTF8, Source
+from rerail.tools.logs.source import NOT_UTF8, TOO_DEEP, Source
 from rerail.tools.logs.values import decode, is_utf8
 
 _RECORD = re.compile(r'\s*(?:data: ?)?\[?\{\s*"|data: ?\[DONE]')
@@ -17,30 +17,37 @@ def prevail(lines: Sequence[str]) -> bool:
 
 
 class JsonLine(NamedTuple):
-    """Not yet decoded, since that may be left to a worker."""
+    """A line that is not yet decoded, since that may be left to a worker."""
 
     source: str
-    number: int
     text: str
 
-    def decoded(self, source: Source) -> Iterator[tuple[int, object]]:
-        payload = self.text.lstrip("\ufeff\0").removeprefix("data:").strip()  # files joined by cat, or a crash's hole
+
+def decoded(records: Iterable[tuple[int, object]], source: Source) -> Iterator[tuple[int, object]]:
+    """Decodes each `JsonLine` among the records, and skips those that are broken."""
+    for number, record in records:
+        if not isinstance(record, JsonLine):
+            yield number, record
+            continue
+        payload = record.text.lstrip("\ufeff\0").removeprefix("data:").strip()  # files joined by cat, or a crash's hole
         try:
-            yield self.number, DONE if payload == "[DONE]" else decode(payload)
+            yield number, DONE if payload == "[DONE]" else decode(payload)
         except RecursionError:
-            source.skip(self.number, "nested too deeply")
+            source.skip(number, TOO_DEEP)
         except ValueError:
-            source.skip(self.number, _fault_in(self.text))
+            source.skip(number, _fault_in(record.text))
 
 
 def values(lines: Iterable[str]) -> Iterator[object]:
-    return (value for line in lines if _RECORD.match(line) for _, value in JsonLine("", 0, line).decoded(Source("")))
+    """Decodes the lines that look like records, and passes over the others."""
+    unreported = Source("")
+    return (value for _, value in decoded(read(filter(_RECORD.match, lines), unreported), unreported))
 
 
 def read(lines: Iterable[str], source: Source) -> Iterator[tuple[int, object]]:
     for number, line in enumerate(lines, 1):
         if not _FRAMING.match(line):
-            yield number, JsonLine(source.name, number, line)
+            yield number, JsonLine(source.name, line)
 
 
 def _fault_in(line: str) -> str:

@@ -2,17 +2,16 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rerail.tools.logs.formats.flat import Fields
 from rerail.tools.logs.source import NOT_UTF8, Source
 from rerail.tools.logs.values import is_utf8
 
-if TYPE_CHECKING:
-    from _csv import Reader
-
+MAX_ROW = 2**24  # characters that a row takes from further lines, in search of its closing quote
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
 _NAME = re.compile(r"[^\W\d][\w./()#%-]*(?: [\w./()#%-]+){0,3}")
@@ -25,9 +24,8 @@ class Header(NamedTuple):
     spaced: bool  # a space follows each delimiter
     names: list[str]
 
-    def rows(self, lines: Iterable[str], *, strict: bool = False) -> "Reader":
-        below = islice(lines, self.line, None)
-        return csv.reader(below, delimiter=self.delimiter, skipinitialspace=self.spaced, strict=strict)
+    def rows(self, lines: Iterable[str], *, strict: bool = False) -> Iterator[list[str]]:
+        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.spaced, strict=strict)
 
 
 def header_in(opening: Sequence[str], fields: Fields, *, expected: bool) -> Header | None:
@@ -40,7 +38,7 @@ def header_in(opening: Sequence[str], fields: Fields, *, expected: bool) -> Head
     ]
     headers = [row for row in rows if expected or _heads_a_table(row, opening)]
     headers.sort(key=lambda row: sum(map(bool, row.names)) < 2)  # a lone cell is likelier a title
-    named = (row for row in headers if fields.are_in(dict.fromkeys(row.names, "")))
+    named = (row for row in headers if fields.are_in(row.names))
     unnamed = (row for row in headers if expected or (row.line == 1 and not row.spaced))  # to say what it has
     return next(named, None) or next(unnamed, None)
 
@@ -53,28 +51,53 @@ def _heads_a_table(row: Header, opening: Sequence[str]) -> bool:
     names = list(filter(None, row.names))
     if len(set(names)) < max(2, len(names)) or not all(map(_NAME.fullmatch, names)):
         return False
-    widths = [len(cells) for cells in islice(filter(None, row.rows(opening)), 9)]
+    widths = [len(cells) for cells in islice(filter(None, row.rows(opening[row.line :])), 9)]
     return 2 * widths.count(len(row.names)) > len(widths)
 
 
-def read(lines: Iterable[str], header: Header, source: Source) -> Iterator[tuple[int, object]]:
+def read(lines: Iterator[str], header: Header, source: Source) -> Iterator[tuple[int, object]]:
     source.formats.append("CSV")
-    rows = header.rows(lines, strict=True)
-    width = max(at for at, name in enumerate(["-", *header.names]) if name)
-    while True:
-        line = header.line + rows.line_num + 1
-        try:
-            cells = next(rows)
-        except StopIteration:
-            return
-        except csv.Error as error:
-            source.skip(line, f"broken quoting ({error})")
-            continue
+    width = max((at for at, name in enumerate(header.names, 1) if name), default=0)
+    for numbers, cells in _rows(islice(lines, header.line, None), header, source):
         if not any(map(str.strip, cells)) or [cell.strip() for cell in cells] == header.names:
             continue
-        if not all(map(is_utf8, cells)):
-            source.skip(line, NOT_UTF8)
+        if not is_utf8(",".join(cells)):
+            source.skip(numbers[0], NOT_UTF8)
         elif len(cells) < width or any(cells[len(header.names) :]):
-            source.skip(line, f"{len(cells)} cells under {width} columns")
+            for number in numbers:  # a stray quote may have joined several rows
+                source.skip(number, f"{len(cells)} cells under {width} columns")
         else:
-            yield line, {name: cell or None for name, cell in zip(header.names, cells, strict=False)}
+            yield numbers[0], {name: cell or None for name, cell in zip(header.names, cells, strict=False)}
+
+
+def _rows(lines: Iterator[str], header: Header, source: Source) -> Iterator[tuple[range, list[str]]]:
+    """Gives each row with the numbers of its lines.
+
+    A quote that is not closed takes the lines below it. The row then costs only its first line, and the others are read
+    again. No line is read a third time, which keeps the work linear.
+    """
+    again: deque[str] = deque()
+    taken: list[str] = []
+
+    def lines_of_a_row() -> Iterator[str]:
+        size = 0
+        while size < MAX_ROW and (line := again.popleft() if again else next(lines, "")):
+            taken.append(line)
+            size += len(line)
+            yield line
+
+    first, read_twice_until = header.line + 1, 0
+    while True:
+        try:
+            if (cells := next(header.rows(lines_of_a_row(), strict=True), None)) is None:
+                return
+            yield range(first, first + len(taken)), cells
+        except csv.Error as error:
+            if first >= read_twice_until:
+                read_twice_until = first + len(taken) - 1
+                again.extend(taken[1:])
+                del taken[1:]
+            for number in range(first, first + len(taken)):
+                source.skip(number, f"broken quoting ({error})")
+        first += len(taken)
+        taken.clear()

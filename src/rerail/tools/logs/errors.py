@@ -1,2 +1,0 @@
-class Unreadable(Exception):
-    """One file cannot be read, or no further. The message follows its name."""
