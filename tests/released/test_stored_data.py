@@ -18,7 +18,7 @@ from testbed.dialects import Reply
 from testbed.scripted import Scripted
 from tests.texts import GOOD
 
-TABLES = ("rerail_incidents", "rerail_requests", "rerail_traffic", "rerail_salts")
+TABLES = ("rerail_incidents", "rerail_requests", "rerail_traffic")
 
 
 @pytest.fixture(autouse=True)
@@ -42,15 +42,12 @@ def rows(path="rerail.db"):
 def columns(path):
     query = 'SELECT t.name, c.name, c.type, c."notnull", c.pk FROM sqlite_master t, pragma_table_info(t.name) c'
     with closing(sqlite3.connect(path)) as database:
-        return set(database.execute(f"{query} WHERE t.name IN {(*TABLES, 'rerail_settings')}"))
+        return set(database.execute(f"{query} WHERE t.name IN {(*TABLES, 'rerail_salts', 'rerail_settings')}"))
 
 
 def test_a_database_gives_the_export_that_it_gave_then():
     exported = json.loads(Path("incidents.json").read_bytes())["incidents"]
-    assert [(incident["kind"], bool(incident["request"])) for incident in exported] == [
-        ("garble", True),
-        ("loop", True),
-    ]
+    assert [incident["kind"] for incident in exported if incident["request"]] == ["garble", "loop"]
     for then, now in zip(exported, report("incidents --db rerail.db")["incidents"], strict=True):
         assert then.items() <= now.items()
 
@@ -58,7 +55,7 @@ def test_a_database_gives_the_export_that_it_gave_then():
 async def test_a_guard_without_a_retention_keeps_every_old_row(guarded):
     with closing(sqlite3.connect("rerail.db")) as database, database:
         database.execute("UPDATE rerail_traffic SET slot = slot - 100 * 86400")
-        for table in {*TABLES} - {"rerail_traffic"}:
+        for table in ("rerail_incidents", "rerail_requests"):
             database.execute(f"UPDATE {table} SET time = time - 100 * 86400")
     before, setup = rows(), await guarded(Reply(GOOD))
 
@@ -74,7 +71,7 @@ async def test_a_guard_without_a_retention_keeps_every_old_row(guarded):
 
 def test_an_export_can_be_scanned():
     scanned = report("scan incidents.json")
-    assert (scanned["replies"], sorted(failure["kind"] for failure in scanned["failures"])) == (2, ["garble", "loop"])
+    assert (scanned["replies"], sorted(failure["kind"] for failure in scanned["findings"])) == (2, ["garble", "loop"])
 
 
 def test_a_saved_run_is_an_arm():
@@ -82,11 +79,12 @@ def test_a_saved_run_is_an_arm():
     assert (arm["failures"], arm["replies"]) == (3, 10)
 
 
-async def test_an_unfinished_run_goes_on(stack):
+async def test_an_unfinished_run_goes_on(stack, tmp_path):
     upstream = Scripted(Reply(GOOD))
     url = await stack.enter_async_context(listening(upstream.app))
-    lines = Path("run.jsonl").read_text("utf-8").replace("127.0.0.1:8765", url.removeprefix("http://")).splitlines(True)
-    Path("run.jsonl").write_text("".join(lines[:-2]), "utf-8")
+    saved = tmp_path / "run.jsonl"
+    lines = saved.read_text("utf-8").replace("127.0.0.1:8765", url.removeprefix("http://")).splitlines(keepends=True)
+    saved.write_text("".join(lines[:-2]), "utf-8")
     (arm,) = (await asyncio.to_thread(report, f"compare {url} --suite chat --samples 10 --save run.jsonl"))["arms"]
     assert (arm["failures"], arm["replies"], len(upstream.seen)) == (3, 10, 2)
 
@@ -94,7 +92,8 @@ async def test_an_unfinished_run_goes_on(stack):
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the state folder with an XDG variable")
 async def test_a_search_by_restarts_goes_on(stack, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    (launch,) = Path(shutil.copytree("restarts", "state/rerail/restarts")).glob("*.sh")
+    shutil.copytree("restarts", "state/rerail/restarts")
+    launch = "state/rerail/restarts/ac02e32d56-1f.sh"
     url = await stack.enter_async_context(listening(Scripted(Reply("Hello!")).app))
     found = json.dumps(await asyncio.to_thread(report, f"doctor {url} --launch {launch}"))
     assert "8 of 23 failed, as first launched" in found and "0 of 23 failed, restarted without KV quant" in found

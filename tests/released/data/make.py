@@ -46,7 +46,6 @@ async def saved_run():
 
 
 async def restarts():
-    Path("launch.sh").write_text("vllm serve m --kv-cache-dtype fp8 -dcp 2\n")
     async with listening(Patient(when(lambda call: one_in(3, call.prompt)), context=1024).app) as url:
         await rerail(f"doctor {url} --launch launch.sh --budget 60")
     shutil.copytree("state/rerail/restarts", HERE / "restarts", dirs_exist_ok=True)
@@ -54,7 +53,6 @@ async def restarts():
 
 async def sweep():
     tiny("llama", Path("tiny"))
-    Path("prompts.txt").write_text("Tell me a story about the sea.\nWhat is 2 + 2, and why?\n")
     grid = "--model tiny --fault kv-quantization:prefix=4,recent=4 --samples 2 --max-tokens 12"
     await rerail(f"lab sweep prompts.txt {grid} --journal sweep.jsonl")
 
@@ -63,6 +61,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"PYTHONPATH": str(Path("src").resolve()), "XDG_STATE_HOME": f"{folder}/state"}
         os.chdir(folder)
+        Path("launch.sh").write_text("vllm serve m --kv-cache-dtype fp8 -dcp 2\n")
+        Path("prompts.txt").write_text("Tell me a story about the sea.\nWhat is 2 + 2, and why?\n")
         for step in (database_and_export, saved_run, restarts, sweep):
             asyncio.run(step())
         for name in ("rerail.db", "incidents.json", "run.jsonl", "prompts.txt", "sweep.jsonl"):

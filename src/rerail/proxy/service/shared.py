@@ -7,7 +7,7 @@ import secrets
 
 class Shared:
     def __init__(self, workers: int = 1) -> None:
-        self.worker = 0  # this process's place in `_in_flight`
+        self.worker = 0  # this process's index in `_in_flight`
         self.token = secrets.token_hex(24)  # for a guard that was given none
         self.keyless = multiprocessing.RawValue(ctypes.c_bool, False)  # the engine has shown that it needs no key
         self._in_flight = multiprocessing.RawArray("i", workers)

@@ -34,7 +34,7 @@ def start(settings: Settings) -> None:
         configure_logs(settings.log_format)
         shared = Shared(settings.workers)
         _announce(settings, run(_describe_engine(settings)), database, shared.token)
-        _allow_many_streams()
+        _raise_open_files_limit()
         if settings.workers > 1:
             from rerail.proxy.service.workers import serve_in_workers
 
@@ -82,7 +82,7 @@ def _announce(settings: Settings, engine: str, database: Database, own_token: st
         print(banner, flush=True)
 
 
-def _allow_many_streams() -> None:
+def _raise_open_files_limit() -> None:
     if sys.platform != "win32":
         import resource
 

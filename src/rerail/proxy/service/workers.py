@@ -26,7 +26,7 @@ def serve_in_workers(settings: Settings, shared: Shared, listener: socket.socket
 
     class ServiceWorker(Worker):  # type: ignore[misc]
         def run(self) -> None:
-            shared.worker = self.place
+            shared.worker = self.index
             shared.total_in_flight(0)
             serve(settings, shared, self.sockets[0].sock, self._alive)
 
@@ -34,9 +34,9 @@ def serve_in_workers(settings: Settings, shared: Shared, listener: socket.socket
             self.notify()
             return bool(self.alive and self.ppid == os.getppid())
 
-    def give_place(arbiter: Any, worker: Any) -> None:
-        free = set(range(settings.workers)) - {other.place for other in arbiter.WORKERS.values()}
-        worker.place = min(free, default=0)
+    def assign_index(arbiter: Any, worker: Any) -> None:
+        free = set(range(settings.workers)) - {other.index for other in arbiter.WORKERS.values()}
+        worker.index = min(free, default=0)
 
     options = {
         "bind": [f"fd://{listener.detach()}"],
@@ -46,7 +46,7 @@ def serve_in_workers(settings: Settings, shared: Shared, listener: socket.socket
         "graceful_timeout": int(settings.drain) + 15,
         "loglevel": "warning",
         "control_socket_disable": True,
-        "pre_fork": give_place,
+        "pre_fork": assign_index,
         "child_exit": lambda arbiter, worker: mark_process_dead(worker.pid),  # type: ignore[no-untyped-call]
         "on_exit": lambda arbiter: shutil.rmtree(folder, ignore_errors=True),
     }

@@ -18,15 +18,13 @@ _UNITS = {"m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 
 
 def moment(since: str) -> float:
-    """A span back from now, such as `24h`, or an ISO date, in UTC unless it says otherwise."""
+    """The timestamp of a span back from now, such as `24h`, or of an ISO date, which is in UTC by default."""
     if span := re.fullmatch(r"(\d{1,6})\s*([mhdw])", since.strip().lower()):
         return time.time() - int(span[1]) * _UNITS[span[2]]
     try:
         date = datetime.fromisoformat(since.strip())
     except ValueError:
-        raise ValueError(
-            f"{since!r} is no time: write a span such as 30m, 24h or 7d, or a date such as 2026-12-24"
-        ) from None
+        raise ValueError(f"{since!r} is no time: write a span such as 24h or 7d, or a date like 2026-12-24") from None
     return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
 
 
@@ -56,7 +54,7 @@ class Selection:
 def incidents(
     database: Database, selection: Selection, limit: int | None, *, with_requests: bool = False
 ) -> list[StoredIncident]:
-    """The newest first."""
+    """The selected incidents, the newest first."""
     table, requests = schema.incidents, schema.requests
     query = select(table).where(*selection.conditions(table)).order_by(table.c.time.desc()).limit(limit)
     if not selection.with_keyed:
@@ -75,7 +73,7 @@ def _incident(row: dict[str, Any]) -> StoredIncident:
 
 
 def traffic(database: Database, selection: Selection, *facets: str) -> dict[tuple[Any, ...], Totals]:
-    """Totals by some facets."""
+    """The selected traffic, summed for each combination of the values of `facets`."""
     table, step = schema.traffic, selection.step
     groups = [(table.c.slot // step * step).label("step") if name == "slot" else table.c[name] for name in facets]
     sums = (func.sum(table.c[name]) for name in Totals._fields)

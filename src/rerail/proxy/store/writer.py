@@ -37,7 +37,7 @@ class _Batch:
             self.traffic[facets] = totals.plus(self.traffic.get(facets, Totals()))
 
     def traffic_rows(self) -> list[Row]:
-        """In one order, so that two guards cannot each wait for a row of the other's."""
+        """The counts at each width. They are sorted, so that two guards cannot deadlock on their rows."""
         rows: defaultdict[tuple[int, Facets], Totals] = defaultdict(Totals)
         for width, (facets, totals) in product(WIDTHS, self.traffic.items()):
             key = width, facets._replace(slot=facets.slot // width * width)
@@ -158,7 +158,7 @@ class StoreWriter:
 
 
 def _storable(value: object) -> object:
-    """One value that PostgreSQL refuses would block every incident behind it."""
+    """Makes a value fit for PostgreSQL, since one that it refuses would block every incident behind it."""
     if isinstance(value, str):
         return value[:2000].replace("\0", "␀").encode(errors="replace").decode()
     if type(value) is int:
