@@ -2,7 +2,7 @@
 
     python -m benchmarks.doctor.reports FOLDER [--budget SECONDS] [--only PATTERN]
 
-FOLDER gets the doctor's report on each. tests/doctor/test_reports.py has them on a simulated server.
+FOLDER gets the doctor's report on each. tests/tools/doctor/test_reports.py has them on a simulated server.
 """
 
 import argparse

@@ -56,7 +56,7 @@ def doctor(
     """Find the cause of bad output, by experiment and by reading files."""
     import asyncio
 
-    from rerail.tools.doctor.consult import Visit, consult
+    from rerail.tools.doctor.diagnose import Options, diagnose
     from rerail.tools.doctor.report import report_of
     from rerail.tools.errors import ToolError
 
@@ -70,7 +70,7 @@ def doctor(
         give_up("--verify checks the files of --model-dir. Give that too.")
     if restart and not launch:
         give_up("--restart starts the server with the command in --launch. Give that too.")
-    visit = Visit(
+    options = Options(
         url=url,
         budget=budget or (_BUDGET_UNDER_LOAD if load else _BUDGET),
         model=model,
@@ -88,7 +88,7 @@ def doctor(
         private=private,
     )
     try:
-        result = asyncio.run(consult(visit))
+        result = asyncio.run(diagnose(options))
     except ToolError as error:
         give_up(str(error))
     emit(report_of(result), format, output)

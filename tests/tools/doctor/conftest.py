@@ -9,14 +9,14 @@ from tests.tools.doctor.patient import CLOCK
 @pytest.fixture
 def simulated_time(monkeypatch):
     """The doctor sizes its experiments by the clock, so it gets one that only the simulated server moves."""
-    for module in ("doctor.bench", "doctor.run", "trials.server"):
+    for module in ("doctor.context", "doctor.examination", "trials.server"):
         monkeypatch.setattr(f"rerail.tools.{module}.monotonic", lambda: CLOCK.now)
 
 
 @pytest.fixture(autouse=True)
 def state(monkeypatch, tmp_path):
     """Where restarts are remembered."""
-    monkeypatch.setattr("rerail.tools.doctor.restarts.memory.user_state_path", lambda _: tmp_path / "state")
+    monkeypatch.setattr("rerail.tools.doctor.restarts.saved.user_state_path", lambda _: tmp_path / "state")
     return tmp_path / "state"
 
 

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from aiohttp import web
 
 from rerail.proxy.server import listening
-from rerail.tools.doctor.consult import Visit, consult
+from rerail.tools.doctor.diagnose import Options, diagnose
 from rerail.tools.doctor.report import report_of
 from testbed.dialects import Reply, openai_whole, sse
 from tests.texts import GOOD, salad
@@ -136,7 +136,7 @@ def _response(call, bad, speed):
 async def examine(patient, **options):
     """The report's data."""
     async with listening(patient.app) as url:
-        return report_of(await consult(Visit(**{"url": url, "budget": 150, "seed": 1} | options))).data
+        return report_of(await diagnose(Options(**{"url": url, "budget": 150, "seed": 1} | options))).data
 
 
 def ids(report):

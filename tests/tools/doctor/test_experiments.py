@@ -1,3 +1,4 @@
+import asyncio
 import re
 
 import pytest
@@ -128,3 +129,16 @@ async def test_a_short_memory_is_only_a_hint(speed):
 async def test_a_small_context_is_widened_before_rope_is_blamed():
     report = await examine(Patient(when(lambda call: call.tokens > 512), context=512))
     assert ids(report)[0] == "context-length" and "--max-model-len N" in report["causes"][0]["fix"]
+
+
+async def test_an_experiment_that_is_cut_off_keeps_what_it_has_found():
+    def interrupts_the_bisection(call):
+        failures = [earlier.tokens for earlier in patient.calls if earlier.tokens > 1500]
+        if failures and 1000 < call.tokens < 0.8 * failures[0]:
+            examination.cancel()
+        return SALAD if call.tokens > 1500 else None
+
+    patient = Patient(interrupts_the_bisection)
+    report = await (examination := asyncio.create_task(examine(patient)))
+    assert ids(report) == ["context-length", "kv-quantization"] and "The run was interrupted." in report["doubts"]
+    assert "They break between about" in report["causes"][0]["evidence"]

@@ -74,13 +74,13 @@ def test_a_curl_command_gives_its_body_and_its_api(read, tmp_path, command):
 @pytest.mark.parametrize("export", [lambda *all: {"incidents": all}, lines, lambda *all: all[-1], lambda *all: all])
 def test_an_incident_gives_the_recorded_request(read, export):
     given = read(export(INCIDENT, INCIDENT | {"request": HI}))
-    assert (given.request, given.symptom, given.reply) == (("/v1/messages", HI), "loop", "ab")
+    assert given.request == ("/v1/messages", HI)
 
 
 def test_a_log_gives_the_request_of_its_first_bad_reply(read):
     pairs = [(HI | {"seed": seed}, text) for seed, text in enumerate((GOOD, LOOPING, LOOPING))]
     given = read(lines(*({"request": request, "response": chat_reply(text)} for request, text in pairs)))
-    assert (given.request.body, given.symptom, given.lacks) == (pairs[1][0], "loop", ())
+    assert (given.request.body, given.lacks) == (pairs[1][0], ())
 
 
 def test_a_conversation_is_cut_before_its_bad_reply(read):
@@ -121,6 +121,8 @@ def test_a_codex_rollout_goes_back_to_responses(read):
         ({"messages": ["Hi"]}, "misshapen"),
         ("curl http://h/v1/models", "sends no prompt"),
         ("curl http://h/v1/completions -d '{prompt: 1}'", "not valid JSON"),
+        ({"incidents": [3]}, "misshapen"),
+        ({"incidents": [{}]}, "misshapen"),
         (INCIDENT, "--record"),
         (INCIDENT | {"rerail_incident": 2}, "newer rerail"),
         (chat_reply(LOOPING), "not the prompts"),

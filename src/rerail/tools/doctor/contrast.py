@@ -1,66 +1,66 @@
-"""Two arms that differ in one thing, and whether the first fails more."""
+"""The statistics of an experiment: whether one arm fails more than another, and what sound replies exclude."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from rerail.report.rates import Rate, fisher_test
-from rerail.tools.doctor.findings import Arm, Cause, CauseId, Strength
-from rerail.tools.doctor.outcome import HABITS, Outcome, arm, failed, typical
+from rerail.report import percent
+from rerail.report.rates import fisher_test
+from rerail.tools.doctor.findings import SHOWN, Cause, CauseId, NotTested, RuledOut, Strength
+from rerail.tools.doctor.outcome import BROKEN, Outcome, Outcomes, blame, failed, rate
 
 ALPHA = 0.005  # five failures against none; strict, since we look after every round
-_FEWEST = 3  # failures, however many trials the other arm has passed
-_NOISE = 0.26  # two failures against none are just below it
-
-
-def fisher(suspect: Arm, control: Arm) -> float:
-    """The chance of so many of the failures falling to the suspect, if the arms were alike."""
-    return fisher_test(Rate(suspect.failures, suspect.trials), Rate(control.failures, control.trials))
-
-
-def share(side: Arm) -> float:
-    return side.failures / max(side.trials, 1)
+_FEWEST_FAILURES = 3  # however many trials the other arm has passed
+_NOISE = 0.26  # the p-value of two failures against none is just below it
+_OF_A_WEAK_MODEL = ("loop", "wrong", "endless", "empty")  # symptoms that it shows now and then on a sound server
+_USELESS_BOUND = 0.6  # trials that cannot exclude this rate rule nothing out
 
 
 @dataclass
 class Contrast:
+    """Two arms that differ in one thing. The suspect is the one that we expect to fail."""
+
     names: tuple[str, str]
+    suspect: list[Outcome]
+    control: list[Outcome]
     alpha: float = ALPHA
-    suspect: list[Outcome] = field(default_factory=list)
-    control: list[Outcome] = field(default_factory=list)
 
     @property
-    def arms(self) -> tuple[Arm, Arm]:
-        return arm(self.names[0], self.suspect), arm(self.names[1], self.control)
-
-    @property
-    def leans(self) -> bool:
-        suspect, control = self.arms
-        return suspect.failures > 0 and share(suspect) >= 2 * share(control)
+    def suspect_is_worse(self) -> bool:
+        """Whether the suspect has failed at least twice as often so far, which may be chance."""
+        return bool(failed(self.suspect)) and rate(self.suspect).value >= 2 * rate(self.control).value
 
     @property
     def differs(self) -> bool:
-        return self.leans and self.arms[0].failures >= _FEWEST and fisher(*self.arms) <= self.alpha
+        """Whether the suspect is worse beyond chance."""
+        return len(failed(self.suspect)) >= _FEWEST_FAILURES and self._is_worse_at(self.alpha)
 
     @property
-    def is_open(self) -> bool:
-        """Too large a difference to dismiss, and too few trials to be sure."""
-        suspect, control = self.arms
-        return (
-            self.leans
-            and suspect.failures > control.failures + 1
-            and fisher(suspect, control) < _NOISE
-            and not self.differs
-        )
+    def is_undecided(self) -> bool:
+        """Whether the difference is too large to dismiss, with too few trials to be sure."""
+        lead = len(failed(self.suspect)) - len(failed(self.control))
+        return lead >= 2 and self._is_worse_at(_NOISE) and not self.differs
 
     @property
-    def is_near(self) -> bool:
-        """So close to sure that no other experiment is a better use of the time."""
-        return self.is_open and fisher(*self.arms) <= 10 * self.alpha
+    def is_almost_decided(self) -> bool:
+        """Whether so few trials are missing that no other experiment is a better use of the time."""
+        return self.is_undecided and self._is_worse_at(10 * self.alpha)
 
     @property
-    def grave(self) -> bool:
-        """Whether the suspect fails as no weak model does by habit: in most trials, or with worse than a slip."""
-        suspect = self.arms[0]
-        return share(suspect) > 0.5 or len(failed(self.suspect, HABITS)) < suspect.failures / 2
+    def is_severe(self) -> bool:
+        """Whether the suspect fails too often, or too badly, for a weak model on a sound server."""
+        mild = failed(self.suspect, _OF_A_WEAK_MODEL)
+        return rate(self.suspect).value > 0.5 or len(mild) < len(failed(self.suspect)) / 2
 
-    def cause(self, id: CauseId, evidence: str, fix: str = "", strength: Strength = Strength.SHOWN) -> Cause:
-        return Cause(id, strength, evidence, fix, self.arms, typical(self.suspect).exhibit)
+    def cause(self, id: CauseId, evidence: str, fix: str = "", strength: Strength = SHOWN) -> Cause:
+        return blame(id, strength, evidence, {self.names[0]: self.suspect, self.names[1]: self.control}, fix)
+
+    def _is_worse_at(self, alpha: float) -> bool:
+        return self.suspect_is_worse and fisher_test(rate(self.suspect), rate(self.control)) <= alpha
+
+
+def rule_out(subject: str, opening: str, outcomes: Outcomes) -> RuledOut | NotTested:
+    """Rules a cause out as far as these trials allow. If they are too few or too bad, it stays untested."""
+    seen = rate(outcomes)
+    counts = f"{opening}, {seen.failures} of {seen.replies} failed"
+    if seen.high < _USELESS_BOUND and len(failed(outcomes, BROKEN)) < max(3, seen.replies / 10):
+        return RuledOut(subject, f"{counts}, which excludes a rate above {percent(seen.high)}.")
+    return NotTested(subject, f"{counts}, which settles nothing.")

@@ -1,7 +1,9 @@
-"""What this server takes. Some refuse a field, a role or a stream, so each is tried once before it is relied on."""
+"""Builds requests in a form that this server takes. Some servers refuse a field, a role or a stream."""
 
 from dataclasses import dataclass, field
 from uuid import uuid4
+
+import jmespath
 
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.ollama import API_CHAT, API_GENERATE
@@ -28,22 +30,29 @@ class Dialect:
     native: bool = False  # Ollama's own API, which alone applies and overrides a Modelfile's sampling
     whole: bool = False
     has_system: bool = True
-    refused: set[str] = field(default_factory=set)
+    refused: set[str] = field(default_factory=set)  # fields
+    context_length: int = 2**31  # in tokens, if the server declares it
 
     @property
     def no_penalties(self) -> Json:
         return NO_PENALTIES | _OWN_PENALTIES.get(self.server.identity.engine.name, {})
 
+    def accepted(self, fields: Json) -> Json:
+        return {name: value for name, value in fields.items() if name not in self.refused}
+
     def uncached(self) -> Json:
+        """Returns the fields that make one request miss the prefix cache."""
         fields = self.server.identity.engine.bypass(uuid4().hex)
         return {} if self.refused & fields.keys() else fields
 
     async def learn(self) -> Trial:
-        """Gives the server's first complaint, if no way of asking for a chat works."""
-        is_ollama = self.server.identity.engine.name == "ollama"
-        ways = [(True, False, True)] * is_ollama + [(False, False, True), (False, True, True), (False, False, False)]
+        """Tries forms of chat until one works, and then each extra field. Returns that reply, or the first refusal."""
+        forms = [(False, False, True), (False, True, True), (False, False, False)]  # native, whole, with a system role
+        if self.server.identity.engine.name == "ollama":
+            forms.insert(0, (True, False, True))
         refusals = []
-        for self.native, self.whole, self.has_system in ways:
+        for form in forms:
+            self.native, self.whole, self.has_system = form
             if (trial := await self._try({})).status not in _REFUSED:
                 break
             refusals.append(trial)
@@ -52,19 +61,18 @@ class Dialect:
         extras = self.no_penalties | MILD | SPECIALS | self.uncached() | {"logprobs": True}
         if trial.status == 200 and (await self._try(extras)).status in _REFUSED:
             self.refused = {name for name in extras if (await self._try({name: extras[name]})).status in _REFUSED}
+        await self._learn_context_length()  # only now, since Ollama tells it once the model is loaded
         return trial
 
-    async def context(self) -> int | None:
-        """How many tokens a request may have, if the server says. Ollama does once the model is loaded."""
+    async def _learn_context_length(self) -> None:
         path, key = ("/api/ps", "models") if self.native else ("/v1/models", "data")
         listed = (await self.server.client.ask(path)).json.get(key)
         for entry in listed if isinstance(listed, list) else ():
             if isinstance(entry, dict) and str(entry.get("id") or entry.get("name")).startswith(self.server.model):
-                size = (
-                    entry.get("max_model_len") or entry.get("context_length") or (entry.get("meta") or {}).get("n_ctx")
-                )
-                return size if isinstance(size, int) else None
-        return None
+                size = jmespath.search("max_model_len || context_length || meta.n_ctx", entry)
+                if size and isinstance(size, int):
+                    self.context_length = size
+                return
 
     async def _try(self, fields: Json) -> Trial:
         case = self.chat(greeting(uuid4().int)._replace(limit=1), fields)
@@ -84,7 +92,7 @@ class Dialect:
         return self._case(COMPLETIONS, {"prompt": prompt}, task, fields)
 
     def _case(self, path: str, body: Json, task: Task, fields: Json) -> Case:
-        fields = {name: value for name, value in fields.items() if name not in self.refused}
+        fields = self.accepted(fields)
         if self.native:
             body |= {name: fields.pop(name) for name in ("tools", "logprobs") if name in fields}
             body |= {"format": "json"} if fields.pop("response_format", None) else {}

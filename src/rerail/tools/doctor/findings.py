@@ -1,37 +1,40 @@
-"""What an experiment, a file check or a restart tells: causes, what it ruled out, and what it could not test."""
+"""What an experiment, a file check or a restart can report, and how causes are ranked."""
 
+from collections.abc import Iterable
 from enum import IntEnum
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
 from rerail.guard.wire.events import Json
+from rerail.report import Rate
 
+# Of two causes with equal evidence, the one that is listed first here ranks first.
 CauseId = Literal[
     "stop-set",
+    "bos",
     "chat-template",
+    "overflow-fp16",
     "raw-completion",
     "base-model",
-    "bos",
-    "sampling",
-    "setting-ignored",
-    "overflow-fp16",
-    "context-length",
+    "history",
+    "grammar",
+    "parser",
     "prefix-cache",
     "concurrency",
-    "speculation",
-    "kv-quantization",
     "weight-quantization",
-    "checkpoint-mismatch",
+    "context-length",
+    "sampling",
+    "kv-quantization",
     "corrupt-files",
+    "checkpoint-mismatch",
     "kernels",
+    "speculation",
     "parallelism",
     "chunked-prefill",
     "sliding-window",
     "tokenizer",
-    "parser",
-    "history",
-    "grammar",
+    "setting-ignored",
     "safety-check",
     "model",
 ]
@@ -43,12 +46,19 @@ class Strength(IntEnum):
     SHOWN = 3  # an experiment singled it out, or a file is plainly wrong
 
 
+SHOWN, LIKELY, HINT = Strength.SHOWN, Strength.LIKELY, Strength.HINT
+
+
 class Arm(Struct, frozen=True):
     """One side of an experiment."""
 
     name: str
     failures: int
     trials: int
+
+    @property
+    def rate(self) -> Rate:
+        return Rate(self.failures, self.trials)
 
 
 class Case(Struct, frozen=True):
@@ -76,20 +86,77 @@ class Cause(Struct, frozen=True):
 
 
 class Note(Struct, frozen=True):
-    subject: str  # a cause's id where there is one
+    subject: str
     reason: str
+
+
+class RuledOut(Note, frozen=True):
+    """A cause, by its id where it has one, and the evidence against it."""
+
+
+class NotTested(Note, frozen=True):
+    """A cause, by its id where it has one, and why it could not be tested."""
+
+
+class NextStep(Note, frozen=True):
+    """What to do, and the command for it."""
+
+
+class Doubt(Struct, frozen=True):
+    """Why the server cannot be called clean, although no cause was shown."""
+
+    reason: str
+
+
+class Fact(Struct, frozen=True):
+    """A row of the report's setup table, such as the launch command. It holds no key."""
+
+    name: str
+    value: str
+
+
+class Revision(Struct, frozen=True):
+    """Takes back an earlier finding, and may put a better cause in its place."""
+
+    old: Cause | Doubt
+    new: Cause | None = None
+
+
+Finding = Cause | RuledOut | NotTested | NextStep | Doubt | Fact | Revision | list[Cause]
 
 
 class Findings(Struct):
     causes: list[Cause] = []
     ruled_out: list[Note] = []
     not_tested: list[Note] = []
-    setup: dict[str, str] = {}  # facts for the bug report, such as "Launch command"; keys already removed
-    next_steps: list[Note] = []  # what to do, and the command for it: Note("Restart without …", "vllm serve …")
+    next_steps: list[Note] = []
+    doubts: list[str] = []
+    setup: dict[str, str] = {}
 
-    def add(self, other: "Findings") -> None:
-        self.causes += other.causes
-        self.ruled_out += other.ruled_out
-        self.not_tested += other.not_tested
-        self.setup |= other.setup
-        self.next_steps += other.next_steps
+    def add(self, *findings: Finding) -> None:
+        for finding in findings:
+            match finding:
+                case Cause():
+                    self.causes.append(finding)
+                case RuledOut():
+                    self.ruled_out.append(finding)
+                case NotTested():
+                    self.not_tested.append(finding)
+                case NextStep():
+                    self.next_steps.append(finding)
+                case Doubt(reason):
+                    self.doubts.append(reason)
+                case Fact(name, value):
+                    self.setup[name] = value
+                case Revision(Doubt(reason)):
+                    self.doubts.remove(reason)
+                case Revision(Cause() as old, new):
+                    self.causes.remove(old)
+                    self.add([new] if new else [])
+                case list():
+                    self.add(*finding)
+
+
+def ranked(causes: Iterable[Cause]) -> list[Cause]:
+    """Sorts by strength. Of equals, a cause with trials of its own comes first, and then `CauseId`'s order decides."""
+    return sorted(causes, key=lambda cause: (-cause.strength, not cause.arms, get_args(CauseId).index(cause.id)))

@@ -4,6 +4,7 @@ import json
 
 from rerail.guard.wire.events import Json
 from rerail.tools.doctor.findings import CauseId
+from rerail.tools.doctor.restarts.suspects import switches
 
 _WIDER = {
     "vllm": "--max-model-len N",
@@ -13,10 +14,10 @@ _WIDER = {
 }
 _LLAMACPP_FLAGS = {"temperature": "--temp", "repetition_penalty": "--repeat-penalty"}
 
-# What to do on any engine, and how some spell it.
+# What to do on any engine, and how some spell it. Where none is listed, the switches that a restart tries are shown.
 _FIXES: dict[CauseId, tuple[str, dict[str, str]]] = {
     "stop-set": (
-        "Arm every token that ends a turn, and do not ignore EOS",
+        "Stop at every token that ends a turn, and do not ignore EOS",
         dict.fromkeys(("vllm", "sglang"), "eos_token_id in generation_config.json")
         | {"llamacpp": "no --ignore-eos", "ollama": "PARAMETER stop", "colibri": "COLI_SERVE_ALL_STOPS=1"},
     ),
@@ -46,14 +47,7 @@ _FIXES: dict[CauseId, tuple[str, dict[str, str]]] = {
             "ollama": "convert the model again, and check PARAMETER num_ctx",
         },
     ),
-    "sliding-window": (
-        "Upgrade; until then keep a full-sized cache",
-        {
-            "vllm": "--disable-hybrid-kv-cache-manager",
-            "sglang": "--disable-hybrid-swa-memory",
-            "llamacpp": "--swa-full",
-        },
-    ),
+    "sliding-window": ("Upgrade; until then keep a full-sized cache", {}),
     "prefix-cache": (
         "Switch off the cache's offload tier, then the prefix cache, and upgrade",
         {
@@ -63,15 +57,7 @@ _FIXES: dict[CauseId, tuple[str, dict[str, str]]] = {
             "ollama": '"keep_alive": 0 in the request',
         },
     ),
-    "concurrency": (
-        "Upgrade; until then do not overlap steps, or run one request at a time",
-        {
-            "vllm": "--no-async-scheduling, or --max-num-seqs 1",
-            "sglang": "--disable-overlap-schedule, or --max-running-requests 1",
-            "llamacpp": "--no-cont-batching, or -np 1",
-            "ollama": "OLLAMA_NUM_PARALLEL=1",
-        },
-    ),
+    "concurrency": ("Upgrade; until then do not overlap steps, or run one request at a time", {}),
     "speculation": (
         "Restart without speculative decoding",
         {
@@ -80,23 +66,11 @@ _FIXES: dict[CauseId, tuple[str, dict[str, str]]] = {
             "llamacpp": "no draft model and no --spec-* flags",
         },
     ),
-    "kv-quantization": (
-        "Restart with a 16-bit KV cache",
-        dict.fromkeys(("vllm", "sglang"), "--kv-cache-dtype bfloat16")
-        | {"llamacpp": "-ctk f16 -ctv f16", "ollama": "OLLAMA_KV_CACHE_TYPE=f16"},
-    ),
+    "kv-quantization": ("Restart with a 16-bit KV cache", {}),
     "weight-quantization": ("Serve a checkpoint with more bits or smaller groups, or name one with --control", {}),
     "checkpoint-mismatch": ("Serve another producer's build of the same width, with no overrides of its config", {}),
     "corrupt-files": ("Check the download with rerail doctor --model-dir DIR --verify, and fetch what differs", {}),
-    "kernels": (
-        "Restart with plainer kernels",
-        {
-            "vllm": "--enforce-eager --attention-backend TRITON_ATTN",
-            "sglang": "--disable-cuda-graph --attention-backend triton",
-            "llamacpp": "-fa off, or --device none",
-            "ollama": "OLLAMA_FLASH_ATTENTION=0",
-        },
-    ),
+    "kernels": ("Restart with plainer kernels", {}),
     "parser": (
         "Use the parsers of this model's family",
         {
@@ -117,25 +91,25 @@ _FIXES: dict[CauseId, tuple[str, dict[str, str]]] = {
 }
 
 
-def usual(cause: CauseId, engine: str) -> str:
+def usual_fix(cause: CauseId, engine: str) -> str:
     what, spellings = _FIXES.get(cause, ("Restart with it switched off", {}))
-    return f"{what}: {spellings[engine]}" if engine in spellings else f"{what}."
+    how = spellings.get(engine) if spellings else switches(cause, engine)
+    return f"{what}: {how}" if how else f"{what}."
 
 
 def widen_context(engine: str) -> str:
-    return "Give it a context that holds your longest conversation" + (
-        f": {_WIDER[engine]}" if engine in _WIDER else "."
-    )
+    what = "Give it a context that holds your longest conversation"
+    return f"{what}: {_WIDER[engine]}" if engine in _WIDER else f"{what}."
 
 
-def arm_stop(engine: str, token: str, id: int | None, stops: list[str]) -> str:
+def add_stop(engine: str, token: str, id: int | None, stops: list[str]) -> str:
     number = "its id" if id is None else id
     on_the_server = {
         "vllm": f"Add {number} to eos_token_id in generation_config.json.",
         "sglang": f"Add {number} to eos_token_id in generation_config.json.",
         "llamacpp": f"Start with --override-kv tokenizer.ggml.eos_token_id=int:{'ID' if id is None else id}.",
         "ollama": f"Add to the Modelfile: PARAMETER stop {json.dumps(token)}.",
-        "colibri": "Upgrade colibri, whose chat API now stops at <|user|> and <|observation|>; an older one arms them "
+        "colibri": "Upgrade colibri, whose chat API now stops at <|user|> and <|observation|>; an older one does so "
         "with COLI_SERVE_ALL_STOPS=1, which can cut tool calls short.",
     }.get(engine, f"Add {json.dumps(token)} to the server's stop tokens.")
     return f'{on_the_server} Until then, send "stop": {json.dumps(stops)}, or put rerail serve in front.'

@@ -1,5 +1,6 @@
-"""The verdict on one reply, and on several."""
+"""Sends a case, judges its replies, and counts the failures among them."""
 
+import asyncio
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -7,13 +8,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rerail.tools.doctor.findings import Arm, Case
+from rerail.report import Rate
+from rerail.tools.doctor.findings import Arm, Case, Cause, CauseId, Strength
 from rerail.tools.doctor.tasks import NOUNS
+from rerail.tools.trials.server import Server
 from rerail.tools.trials.trial import Trial
 
 DEGENERATE = ("loop", "garble", "runaway", "leak")
 BROKEN = (*DEGENERATE, "endless", "empty", "crossed")  # worse than a wrong answer
-HABITS = ("loop", "wrong", "endless", "empty")  # what a weak model does now and then on a sound server
 SYMPTOMS = {
     "loop": "loop",
     "garble": "are garbled",
@@ -24,27 +26,59 @@ SYMPTOMS = {
     "empty": "are empty",
     "crossed": "hold another request's text",
 }
+DISTINCT_ENDING = 30  # characters at the end of an answer, whose three nouns tell it from other answers
 
 
 class Outcome(NamedTuple):
     case: Case
     trial: Trial
-    symptom: str  # nothing, if the reply is sound or could not be judged
+    symptom: str  # empty if the reply is sound or could not be judged
 
     @property
     def judged(self) -> bool:
         return not self.trial.error
 
     @property
-    def exhibit(self) -> Case:
+    def example(self) -> Case:
+        """The case with this reply in it, for the report and the script."""
         return replace(self.case, reply=self.trial.text, symptom=self.symptom)
 
 
 Outcomes = Sequence[Outcome]
 
 
-def judge(case: Case, trial: Trial, excused: Collection[str] = ()) -> Outcome:
-    """`excused` are symptoms whose cause is known, and which must not hide another."""
+async def send(server: Server, case: Case, excused: Collection[str] = (), longest: int | None = None) -> list[Outcome]:
+    """Judges the reply to the last body, or to all if they run side by side. Gives up after `longest` tokens."""
+    if case.concurrency > 1:
+        return await _send_side_by_side(server, case, excused)
+    for body in case.bodies:
+        trial = await server.send(body, case.path, whole=case.whole, cancel_after=longest)
+    return [_judge(case, trial, excused)]
+
+
+def hangs_up(index: int) -> bool:
+    """Which requests under load end early, so that slots are freed and taken in the middle of the others."""
+    return index % 4 == 1
+
+
+async def _send_side_by_side(server: Server, case: Case, excused: Collection[str]) -> list[Outcome]:
+    slots = asyncio.Semaphore(case.concurrency)
+    endings = {answer[-DISTINCT_ENDING:] for answer in case.answers}
+
+    async def send_one(index: int) -> Outcome:
+        body = case.bodies[index]
+        async with slots:
+            trial = await server.send(body, case.path, whole=case.whole, cancel_after=2 if hangs_up(index) else None)
+        outcome = _judge(replace(case, expected=case.answers[index]) if case.expected else case, trial, excused)
+        if outcome.judged and any(ending in trial.text and ending not in str(body) for ending in endings):
+            return outcome._replace(symptom="crossed")
+        return outcome
+
+    return await asyncio.gather(*map(send_one, range(len(case.bodies))))
+
+
+def _judge(case: Case, trial: Trial, excused: Collection[str]) -> Outcome:
+    """Names the first symptom that the reply shows, apart from those that are `excused`."""
     thinking = trial.ending == "length" and not trial.content and trial.reasoning
     symptoms = {
         trial.failure.kind if trial.failure else "": True,
@@ -64,17 +98,28 @@ def failed(outcomes: Outcomes, symptoms: Collection[str] = SYMPTOMS) -> list[Out
     return [outcome for outcome in outcomes if outcome.symptom in symptoms]
 
 
-def arm(name: str, outcomes: Outcomes, symptoms: Collection[str] = SYMPTOMS) -> Arm:
-    return Arm(name, len(failed(outcomes, symptoms)), sum(outcome.judged for outcome in outcomes))
+def rate(outcomes: Outcomes, symptoms: Collection[str] = SYMPTOMS) -> Rate:
+    """How many of the replies that could be judged show one of the symptoms."""
+    return Rate(len(failed(outcomes, symptoms)), sum(outcome.judged for outcome in outcomes))
+
+
+def arm(name: str, outcomes: Outcomes) -> Arm:
+    return Arm(name, len(failed(outcomes)), rate(outcomes).replies)
 
 
 def typical(outcomes: Outcomes) -> Outcome:
-    """A failure of the commonest kind, and one that a detector found if there is any."""
+    """Picks a failure of the commonest kind, and one that a detector found if there is any."""
     failures = failed(outcomes, (*DEGENERATE, "crossed")) or failed(outcomes)
     ((symptom, _),) = Counter(outcome.symptom for outcome in failures).most_common(1)
     return failed(failures, [symptom])[0]
 
 
 def in_words(outcomes: Outcomes) -> str:
-    """What the failed ones do, to follow "Replies"."""
+    """Says what the failed ones do, in words that follow "Replies"."""
     return SYMPTOMS[typical(outcomes).symptom]
+
+
+def blame(id: CauseId, strength: Strength, evidence: str, arms: dict[str, Outcomes], fix: str = "") -> Cause:
+    """Makes a cause with the counts of these arms, and a typical failure of the first."""
+    counts = tuple(arm(name, outcomes) for name, outcomes in arms.items())
+    return Cause(id, strength, evidence, fix, counts, typical(next(iter(arms.values()))).example)

@@ -1,4 +1,4 @@
-"""The result for people, which as Markdown is the issue that maintainers ask for, and for programs."""
+"""Writes the result for people and for programs. As Markdown it is an issue for the engine's maintainers."""
 
 import platform
 from collections.abc import Iterator
@@ -7,40 +7,38 @@ from importlib.metadata import version
 from rerail.guard.detection import detect
 from rerail.guard.masking import masked
 from rerail.guard.wire.events import Json
-from rerail.report import Block, Excerpt, Heading, Rate, Report, Sentence, Table, percent
-from rerail.tools.doctor.findings import Arm, Case, Cause, Note, Strength
+from rerail.report import Block, Excerpt, Heading, Report, Sentence, Table, percent
+from rerail.tools.doctor.findings import HINT, Case, Cause, Note
 from rerail.tools.doctor.result import Result
 
-_STRENGTHS = {Strength.SHOWN: "shown", Strength.LIKELY: "likely", Strength.HINT: "hint"}
 _BEFORE, _AFTER = 120, 200  # characters of a bad reply
 
 
 def report_of(result: Result) -> Report:
     causes = result.causes
-    setup = (
-        result.tried.setup | result.read.setup | {"Examined by": f"rerail {version('rerail')} on {platform.system()}"}
-    )
-    steps = result.tried.next_steps + result.read.next_steps
+    setup = result.experiments.setup | result.restarts.setup | result.files.setup
+    setup["Examined by"] = f"rerail {version('rerail')} on {platform.system()}"
+    steps = result.experiments.next_steps + result.restarts.next_steps + result.files.next_steps
     blocks: list[Block] = list(_summary(result, causes))
-    exhibited = next((cause for cause in causes if cause.case), None)
+    with_example = next((cause for cause in causes if cause.case), None)
     for number, cause in enumerate(causes, 1):
         blocks += _cause(number, cause)
-        if cause.case and cause is exhibited:
+        if cause.case and cause is with_example:
             blocks.append(_excerpt(cause.case))
-    blocks += [Heading("Next")] * bool(steps)
+    if steps:
+        blocks.append(Heading("Next"))
     for step in steps:
         blocks += [Sentence(f"{step.subject}:", "note"), *map(Sentence, step.reason.splitlines())]
     for title, notes in (("Ruled out", result.ruled_out), ("Not tested", result.not_tested)):
-        blocks += [Heading(title), Table(["What", "Why"], [[n.subject, n.reason] for n in notes])] * bool(notes)
-    facts = [
-        [name if not at else "", line] for name, fact in setup.items() for at, line in enumerate(fact.splitlines())
-    ]
+        if notes:
+            blocks += [Heading(title), Table(["What", "Why"], [[note.subject, note.reason] for note in notes])]
+    facts = [["" if at else name, line] for name, fact in setup.items() for at, line in enumerate(fact.splitlines())]
     blocks += [Heading("Setup"), Table(["What", "Value"], facts)]
     data = {
         "version": 1,
         "verdict": result.verdict,
         "causes": [_cause_as_json(cause) for cause in causes],
-        "doubts": result.doubts,
+        "doubts": result.experiments.doubts,
         "trials": result.ordinary and result.ordinary.as_json(),
         "request": result.replayed and result.replayed.as_json() | {"lacks": result.lacks},
         "next_steps": _notes_as_json(steps),
@@ -59,17 +57,19 @@ def _title(result: Result, causes: list[Cause], setup: dict[str, str]) -> str:
 def _summary(result: Result, causes: list[Cause]) -> Iterator[Block]:
     if result.verdict == "problem":
         rivals = result.rivals
-        yield Sentence(f"Problem: {causes[0].id}{', or else ' * bool(rivals)}{', '.join(rivals)}.", "bad")
+        or_else = f", or else {', '.join(rivals)}" if rivals else ""
+        yield Sentence(f"Problem: {causes[0].id}{or_else}.", "bad")
         if rivals:
             yield Sentence("The evidence does not tell these apart. The restart in each one's fix would.")
-        if others := [cause.id for cause in causes[1 + len(rivals) :] if cause.strength > Strength.HINT]:
+        if others := [cause.id for cause in causes[1 + len(rivals) :] if cause.strength > HINT]:
             yield Sentence(f"Also found: {', '.join(others)}.", "bad")
     elif result.verdict == "clean" and (rate := result.ordinary):
         excluded = f"which excludes a rate above {percent(rate.high)} for requests like these (95%)"
         yield Sentence(f"Clean: {rate.failures} of {rate.replies:,} replies degenerated, {excluded}.", "good")
     else:
         yield Sentence("Inconclusive: no cause was shown, and the evidence does not clear the server.", "bad")
-        yield from map(Sentence, result.doubts or ["The files show no fault. Give the server's URL to try it."])
+        doubts = result.experiments.doubts or ["The files show no fault. Give the server's URL to try it."]
+        yield from map(Sentence, doubts)
     if rate := result.replayed:
         yield Sentence(f"Your request failed in {rate.failures} of {rate.replies} replays: {rate}.")
     if result.lacks:
@@ -79,13 +79,11 @@ def _summary(result: Result, causes: list[Cause]) -> Iterator[Block]:
 
 
 def _cause(number: int, cause: Cause) -> Iterator[Block]:
-    yield Heading(f"{number}. {cause.id} ({_STRENGTHS[cause.strength]})")
+    yield Heading(f"{number}. {cause.id} ({cause.strength.name.lower()})")
     yield Sentence(cause.evidence)
     yield Sentence(f"Fix: {cause.fix}")
     if cause.arms:
-        rows: list[list[str | int]] = [
-            [side.name, side.failures, side.trials, _rate(side).interval] for side in cause.arms
-        ]
+        rows = [(side.name, side.failures, side.trials, side.rate.interval) for side in cause.arms]
         yield Table(["Arm", "Failed", "Trials", "95% interval"], rows)
 
 
@@ -99,17 +97,13 @@ def _excerpt(case: Case) -> Excerpt:
     return Excerpt(f"A bad reply from {case.path} ({case.symptom})", about, before, after)
 
 
-def _rate(side: Arm) -> Rate:
-    return Rate(side.failures, side.trials)
-
-
 def _cause_as_json(cause: Cause) -> Json:
     return {
         "id": cause.id,
-        "strength": _STRENGTHS[cause.strength],
+        "strength": cause.strength.name.lower(),
         "evidence": " ".join([cause.evidence, *(f"[{a.name}: {a.failures} of {a.trials}]" for a in cause.arms)]),
         "fix": cause.fix,
-        "arms": [{"name": side.name} | _rate(side).as_json() for side in cause.arms],
+        "arms": [{"name": side.name} | side.rate.as_json() for side in cause.arms],
         "symptom": cause.case and cause.case.symptom,
     }
 

@@ -1,4 +1,4 @@
-"""Everything that was found, as one verdict and one ranking."""
+"""Merges the findings of restarts, experiments and files into one verdict and one ranking."""
 
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -7,73 +7,81 @@ from typing import Literal
 from msgspec.structs import replace
 
 from rerail.report import Rate
-from rerail.tools.doctor.findings import Cause, Findings, Note, Strength
-from rerail.tools.doctor.fixes import usual
-
-Verdict = Literal["problem", "clean", "inconclusive"]
+from rerail.tools.doctor.findings import HINT, LIKELY, SHOWN, Cause, CauseId, Findings, Note, ranked
+from rerail.tools.doctor.fixes import usual_fix
 
 
 @dataclass
 class Result:
-    tried: Findings = field(default_factory=Findings)  # by experiment or by restart
-    read: Findings = field(default_factory=Findings)  # from files
+    experiments: Findings = field(default_factory=Findings)
+    restarts: Findings = field(default_factory=Findings)
+    files: Findings = field(default_factory=Findings)
     engine: str = ""
-    doubts: list[str] = field(default_factory=list)  # why the server cannot be called clean
     ordinary: Rate | None = None  # how many of our own requests degenerated, if any were sent
     replayed: Rate | None = None  # and how many replays of the user's
     lacks: tuple[str, ...] = ()  # what the user's file does not have of the real request
 
     @property
-    def verdict(self) -> Verdict:
-        if any(cause.strength > Strength.HINT for cause in self.causes):
+    def verdict(self) -> Literal["problem", "clean", "inconclusive"]:
+        if any(cause.strength > HINT for cause in self.causes):
             return "problem"
-        return "clean" if self.ordinary and not self.doubts else "inconclusive"
+        return "clean" if self.ordinary and not self.experiments.doubts else "inconclusive"
 
     @property
     def causes(self) -> list[Cause]:
-        """The strongest first. Of equals, what an experiment showed; and of those, what the files also point to."""
-        tried, read = ({cause.id for cause in found.causes} for found in (self.tried, self.read))
-        shown = {cause.id for cause in self.tried.causes if cause.strength > Strength.HINT}
-        merged = [self._merged(id) for id in dict.fromkeys(cause.id for cause in self.tried.causes + self.read.causes)]
+        """One cause for each id, the strongest first. docs/doctor.md states how ties are broken."""
+        tried, read = self._tried, self.files.causes
+        by_restart = {cause.id for cause in self.restarts.causes}
+        by_trial = {cause.id for cause in tried if cause.strength > HINT}
+        by_both = {cause.id for cause in tried} & {cause.id for cause in read}
 
-        def rank(cause: Cause) -> tuple[int, bool, bool]:
+        def rank(cause: Cause) -> tuple[int, bool, bool, bool]:
             # That a setting is ignored may be certain, yet it does not explain a failure as an experiment does.
-            strength = min(cause.strength, Strength.LIKELY) if cause.id == "setting-ignored" else cause.strength
-            return -strength, cause.id not in shown, cause.id not in tried & read
+            strength = min(cause.strength, LIKELY) if cause.id == "setting-ignored" else cause.strength
+            return -strength, cause.id not in by_restart, cause.id not in by_trial, cause.id not in by_both
 
-        return sorted(merged, key=rank)
+        found = tried + read
+        merged = [self._merge([cause for cause in found if cause.id == id]) for id in {cause.id for cause in found}]
+        return sorted(ranked(merged), key=rank)
 
     @property
-    def rivals(self) -> list[str]:
-        """What would explain the same failure as the first cause, and as well."""
-        tried = {cause.id for cause in self.tried.causes if cause.strength == Strength.LIKELY}
-        alike = list(takewhile(lambda cause: cause.id in tried and cause.strength == Strength.LIKELY, self.causes))
-        return [cause.id for cause in alike[1:]]
+    def rivals(self) -> list[CauseId]:
+        """The causes that would explain the same failure as the first, and as well."""
+        guessed = {cause.id for cause in self._tried if cause.strength == LIKELY}
+        alike = takewhile(lambda cause: cause.id in guessed and cause.strength == LIKELY, self.causes)
+        return [cause.id for cause in alike][1:]
 
     @property
     def ruled_out(self) -> list[Note]:
-        return self._latest(self.tried.ruled_out + self.read.ruled_out)
+        return self._latest(self.experiments.ruled_out + self.restarts.ruled_out + self.files.ruled_out)
 
     @property
     def not_tested(self) -> list[Note]:
         settled = {note.subject for note in self.ruled_out}
-        return [
-            note for note in self._latest(self.tried.not_tested + self.read.not_tested) if note.subject not in settled
-        ]
+        notes = self._latest(self.experiments.not_tested + self.restarts.not_tested + self.files.not_tested)
+        return [note for note in notes if note.subject not in settled]
+
+    @property
+    def _tried(self) -> list[Cause]:
+        """The causes from trials. Once a restart has cured a failure, the experiments' guesses at it are dropped."""
+        if not (cured := self.restarts.causes):
+            return self.experiments.causes
+        explained = (cured[0].case, None)
+        return cured + [one for one in self.experiments.causes if one.strength == SHOWN or one.case not in explained]
 
     def _latest(self, notes: list[Note]) -> list[Note]:
-        blamed = {cause.id for cause in self.causes if cause.strength > Strength.HINT}
+        """Keeps the last note on each subject, unless that subject turned out to be a cause."""
+        blamed = {cause.id for cause in self.causes if cause.strength > HINT}
         return [note for subject, note in {note.subject: note for note in notes}.items() if subject not in blamed]
 
-    def _merged(self, id: str) -> Cause:
-        alike = [cause for cause in self.tried.causes + self.read.causes if cause.id == id]
-        first = max(alike, key=lambda cause: cause.strength)
-        alike = [first, *(cause for cause in alike if cause is not first)]
-        fixes = [first.fix or usual(first.id, self.engine), *(cause.fix for cause in alike)]
+    def _merge(self, alike: list[Cause]) -> Cause:
+        """Joins the evidence and the fixes of causes with one id, the strongest first."""
+        alike = sorted(alike, key=lambda cause: -cause.strength)
+        fixes = [alike[0].fix or usual_fix(alike[0].id, self.engine), *(cause.fix for cause in alike if cause.fix)]
         return replace(
-            first,
+            alike[0],
             evidence=" ".join(dict.fromkeys(cause.evidence for cause in alike)),
-            fix=" Also: ".join(dict.fromkeys(filter(None, fixes))),
+            fix=" Also: ".join(dict.fromkeys(fixes)),
             arms=tuple(side for cause in alike for side in cause.arms),
             case=next((cause.case for cause in alike if cause.case), None),
         )

@@ -25,7 +25,7 @@ class Task(NamedTuple):
     limit: int = _SHORT_REPLY
 
 
-Maker = Callable[[int], Task]
+TaskFactory = Callable[[int], Task]  # from a seed
 
 
 def user(text: str) -> Json:
@@ -60,6 +60,20 @@ def recall(seed: int, tokens: int = 0) -> Task:
     begun, rest = early.split(", ", 1)
     asked = [user(f"What does the {nouns[0]} have?"), assistant(begun + ",")]
     return Task([*history[:3], *_copied(early), *history[3:], *shown, *asked], rest)
+
+
+def chant(seed: int) -> Task:
+    """Copy one syllable many times, which any penalty must prevent."""
+    return Task([*echo(seed).messages[:-1], user("Repeat:" + " la" * 24)], ends=False, limit=20)
+
+
+def price_lookup(seed: int) -> Task:
+    return Task([*_history(0, seed), user(f"Look up the price of one {NOUNS[seed % len(NOUNS)]}.")], ends=False)
+
+
+def json_record(seed: int) -> Task:
+    question = f'Give {{"name": "{NOUNS[seed % len(NOUNS)]}"}} as JSON, and nothing else.'
+    return Task([*_history(0, seed), user(question)], ends=False)
 
 
 def _history(tokens: int, seed: int) -> list[Json]:

@@ -42,6 +42,7 @@ class Reply(Struct):
     followed: bool = False  # by a later turn in the same record
     odd_time: str = ""  # one that could not be read without guessing
     source: str = ""
+    agent_api: str = ""  # the path of the API that the agent uses, if this is from its transcript
     recorded: Failure | None = None  # what the guard found, if this is one of its incidents
 
     @property

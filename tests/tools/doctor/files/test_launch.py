@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rerail.tools.doctor.files.launch_file import parse_launch
-from rerail.tools.doctor.files.shell import commands, spelt
+from rerail.tools.doctor.files.shell import commands, shell_quoted
 from rerail.tools.errors import ToolError
 from tests.tools.doctor.files.samples import DCP, GEMMA, OSCAR, causes, ids, setup_of
 
@@ -63,8 +63,8 @@ def test_the_written_command_means_to_a_shell_what_the_pasted_one_did(tmp_path):
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.lists(st.text("a $'\"\\;#*~(`é=", max_size=8), max_size=4), st.text("a $'\"\\;#(){}<\n=&|`", max_size=30))
 def test_any_words_survive_and_no_text_breaks_the_reader(words, noise):
-    assert list(commands(" ".join(map(spelt, ["run", *words])), {})) == [["run", *words]]
-    parse_launch(noise).keyless()
+    assert list(commands(" ".join(map(shell_quoted, ["run", *words])), {})) == [["run", *words]]
+    parse_launch(noise).without_keys()
 
 
 def test_an_engine_that_we_do_not_know_is_read_too():
@@ -73,7 +73,7 @@ def test_an_engine_that_we_do_not_know_is_read_too():
 
 
 def test_keys_become_variables(tmp_path):
-    scripts = "".join(setup_of(tmp_path, launch=launch).launch.keyless().script for launch in (OSCAR, DCP))
+    scripts = "".join(setup_of(tmp_path, launch=launch).launch.without_keys().script for launch in (OSCAR, DCP))
     assert "hunter" not in scripts and "sesame" not in scripts
     assert "--api-key $API_KEY" in scripts and "-e HF_TOKEN=$HF_TOKEN" in scripts and "PREFIX_TOKENS=64" in scripts
 

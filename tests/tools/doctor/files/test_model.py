@@ -1,5 +1,6 @@
 import asyncio
 import hashlib
+import json
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,9 +8,13 @@ from random import Random
 
 import pytest
 from aiohttp import web
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rerail.proxy.server import listening
 from rerail.tools.doctor import files
+from rerail.tools.doctor.diagnose import Options, diagnose
+from rerail.tools.doctor.findings import Findings
 from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import connect
 from testbed.scripted import Scripted
@@ -170,9 +175,57 @@ async def test_what_ollama_shows(stack, http, shown, expected):
     assert {cause.id for cause in files.check(setup).causes} == expected
 
 
+FIELDS = {
+    "config": """model_type torch_dtype max_position_embeddings rope_theta rope_scaling rope_parameters text_config
+        sliding_window quantization_config eos_token_id""",
+    "generation_config": "eos_token_id temperature do_sample repetition_penalty",
+    "tokenizer_config": "chat_template eos_token bos_token added_tokens_decoder tokenizer_class add_bos_token",
+    "tokenizer": "model added_tokens post_processor decoder",
+}
+INNER = "vocab content id name template bits ignore config_groups weights targets processors single rope_theta factor"
+VALUES = st.recursive(
+    st.sampled_from([None, True, 0, 2, -1.5, 10**400, "", "default", "re:("]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(INNER.split()), inner, max_size=2),
+    max_leaves=4,
+)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.sampled_from([(file, name) for file, names in FIELDS.items() for name in names.split()]), VALUES)
+def test_any_value_in_a_models_files_is_read_or_named(tmp_path_factory, field, value):
+    parent, (file, name) = tmp_path_factory.mktemp("odd"), field
+    try:
+        setup = setup_of(parent, folder(parent, **{file: {name: value}}), "llama-server -c 9000 --rope-freq-base 9")
+    except ToolError as error:
+        assert "misshapen (" in str(error)
+    else:
+        assert json.dumps(files.check(setup).setup)
+
+
+def test_an_odd_value_costs_only_its_own_checks(tmp_path):
+    config = {"rope_theta": [1e4, 1e6], "quantization_config": {"bits": "few"}}
+    findings = files.check(setup_of(tmp_path, folder(tmp_path, config=config), "vllm serve m --max-model-len 32K"))
+    assert [cause.id for cause in findings.causes] == ["context-length"]
+    reasons = " ".join(note.reason for note in findings.not_tested)
+    assert "rope_theta" in reasons and "$.bits" in reasons
+
+
+def test_a_bug_in_a_check_is_not_blamed_on_the_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(files.weights, "median", None)
+    model = folder(tmp_path, tensors={UP: ("U8", 2048), f"{UP}.qs": ("F32", 8)})
+    with pytest.raises(TypeError):
+        files.check(files.read_setup(model))
+
+
 def test_a_folder_with_no_model_is_refused(tmp_path):
     with pytest.raises(ToolError, match="Name the folder that holds the model"):
         files.read_setup(tmp_path)
+
+
+def verified(model, against):
+    findings = Findings()
+    findings.add(*files.verify(model, against))
+    return findings
 
 
 def sums(model):
@@ -183,23 +236,29 @@ def sums(model):
 def test_verify_finds_one_changed_byte(tmp_path, form):
     model, listed = folder(tmp_path), tmp_path / "SHA256SUMS"
     listed.write_text("\ufeffChecksums\r\n\r\n" + "".join(form.format(*pair) + "\r\n" for pair in sums(model).items()))
-    findings = files.verify(model, str(listed))
+    findings = verified(model, str(listed))
     assert not findings.causes and "6 files" in findings.ruled_out[0].reason
     (model / SHARD).write_bytes((model / SHARD).read_bytes()[:-1] + b"\1")
-    (cause,) = files.verify(model, str(listed)).causes
+    (cause,) = verified(model, str(listed)).causes
     assert cause.evidence.endswith(f", {SHARD} differs.")
     (model / SHARD).unlink()
-    assert f"{SHARD} is missing" in files.verify(model, str(listed)).causes[0].evidence
+    assert f"{SHARD} is missing" in verified(model, str(listed)).causes[0].evidence
 
 
 def test_verify_clears_nothing_that_it_did_not_hash(tmp_path):
     model, listed = folder(tmp_path), tmp_path / "sums.txt"
     listed.write_text(f"{sums(model)[SHARD]}  {SHARD}")
-    findings = files.verify(model, str(listed))
+    findings = verified(model, str(listed))
     assert findings.not_tested and not findings.ruled_out
     listed.write_text(f"{'0' * 64}  other.bin")
     with pytest.raises(ToolError, match="names none of the files"):
-        files.verify(model, str(listed))
+        verified(model, str(listed))
+
+
+async def test_the_report_names_the_files_that_went_unchecked(tmp_path, saved):
+    model = folder(tmp_path)
+    result = await diagnose(Options(model_dir=model, verify=str(saved(f"{sums(model)[SHARD]}  {SHARD}"))))
+    assert "model-00001-of-00002.safetensors, went unchecked" in result.not_tested[0].reason
 
 
 def test_ctrl_c_ends_the_hashing_and_clears_nothing(tmp_path, monkeypatch):
@@ -210,7 +269,7 @@ def test_ctrl_c_ends_the_hashing_and_clears_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(sys.modules["rerail.tools.doctor.files.verify"], "ThreadPoolExecutor", interrupting)
     model, listed = folder(tmp_path), tmp_path / "sums.txt"
     listed.write_text("".join(f"{sum}  {name}\n" for name, sum in sums(model).items()))
-    findings = files.verify(model, str(listed))
+    findings = verified(model, str(listed))
     assert "interrupted" in findings.not_tested[0].reason and not findings.ruled_out
 
 
@@ -229,7 +288,7 @@ async def test_verify_against_a_revision_on_the_hub(tmp_path, stack, monkeypatch
     monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", await stack.enter_async_context(listening(hub)))
     for name in ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_DISABLE_TELEMETRY"):
         monkeypatch.setattr(f"huggingface_hub.constants.{name}", True)
-    (cause,) = (await asyncio.to_thread(files.verify, model, "me/tiny@v2")).causes
+    (cause,) = (await asyncio.to_thread(verified, model, "me/tiny@v2")).causes
     assert cause.evidence == f"Against me/tiny@v2, {SHARD} differs."
     with pytest.raises(ToolError, match="the hub did not list it"):
-        await asyncio.to_thread(files.verify, model, "me/other")
+        await asyncio.to_thread(verified, model, "me/other")

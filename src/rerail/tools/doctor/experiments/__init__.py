@@ -1,1 +1,1 @@
-"""One file an experiment. Each changes one thing, and confirms a difference on fresh trials before it names a cause."""
+"""The experiments. Each changes one thing, and confirms a difference on fresh trials before it names a cause."""

@@ -4,60 +4,57 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from rerail.tools.doctor.bench import Bench
-from rerail.tools.doctor.contrast import share
-from rerail.tools.doctor.findings import Strength
-from rerail.tools.doctor.outcome import Outcome, Outcomes, arm, failed, in_words
+from rerail.tools.doctor.context import Experiment, ExperimentContext
+from rerail.tools.doctor.contrast import rule_out
+from rerail.tools.doctor.findings import LIKELY, Cause, NotTested, RuledOut
+from rerail.tools.doctor.outcome import Outcome, Outcomes, failed, in_words, rate
 from rerail.tools.doctor.tasks import echo
 
 _SHORTEST, _LONGEST = 200, 4000  # tokens of conversation
 
 
-async def run(bench: Bench) -> None:
-    tokens = max(_SHORTEST, min(_LONGEST, bench.prompt_in(bench.seconds / 10), bench.context // 2))
+async def run(context: ExperimentContext) -> Experiment:
+    affordable = min(context.tokens_read_in(context.seconds_left / 10), context.dialect.context_length // 2)
+    tokens = max(_SHORTEST, min(_LONGEST, affordable))
     colds: list[Outcome] = []
 
-    async def warm_ones(seed: int) -> Outcomes:
-        """What a weak model gets wrong when cold says nothing of the cache."""
-        warm, cold = await _warm_and_cold(bench, tokens, seed)
+    async def warm_trials(seed: int) -> Outcomes:
+        warm, cold = await _warm_and_cold(context, tokens, seed)
         colds.extend(cold)
-        return [] if failed(cold) else warm
+        return [] if failed(cold) else warm  # what a weak model gets wrong when cold says nothing of the cache
 
-    screened = await bench.screen(warm_ones, 2, 10)
-    warm, cold = arm("", screened), arm("", colds)
-    if share(warm) > 2 * share(cold) and await confirm(bench, tokens, screened, colds):
-        return
+    screened = await context.screen(warm_trials, 2, 10)
     hits = [outcome.trial.usage.cached for outcome in screened]
-    if not warm.trials:
-        bench.skip("prefix-cache", f"Conversations of {tokens:,} tokens fail even when cold.")
+    if rate(screened).value > 2 * rate(colds).value and (causes := await confirm(context, tokens, screened, colds)):
+        yield causes
+    elif not rate(screened).replies:
+        yield NotTested("prefix-cache", f"Conversations of {tokens:,} tokens fail even when cold.")
     elif set(hits) == {0}:
-        bench.rule_out("prefix-cache", "The server reports no cache hits, even for the same request twice.")
+        yield RuledOut("prefix-cache", "The server reports no cache hits, even for the same request twice.")
+    elif most := max(hit or 0 for hit in hits):
+        yield rule_out("prefix-cache", f"Of warm replies, with up to {most:,} tokens cached", screened)
     else:
-        proof = (
-            f"with up to {max(filter(None, hits)):,} tokens cached"
-            if any(hits)
-            else "whose hits the server does not report"
-        )
-        bench.clear("prefix-cache", f"Of warm replies, {proof}", screened)
+        yield rule_out("prefix-cache", "Of warm replies, whose hits the server does not report", screened)
 
 
-async def confirm(bench: Bench, tokens: int, screened: Outcomes, colds: Outcomes) -> bool:
-    both = partial(_warm_and_cold, bench, tokens)
-    contrast = await bench.confirm(("warm cache", "cold cache"), both, screened, against=colds)
-    if contrast.differs:
-        evidence = f"Replies {in_words(contrast.suspect)} when the server has seen the conversation before."
-        bench.found(contrast.cause("prefix-cache", evidence))
-        if not contrast.grave:
-            rounding = "Slips on cache hits can also come from a cache that stores fewer bits than it computes with."
-            bench.found(contrast.cause("kv-quantization", rounding, strength=Strength.LIKELY))
-    return contrast.differs
+async def confirm(context: ExperimentContext, tokens: int, warm: Outcomes, cold: Outcomes) -> list[Cause]:
+    """Returns the causes, if conversations of this length fail more on a warm cache."""
+    contrast = await context.confirm(("warm cache", "cold cache"), partial(_warm_and_cold, context, tokens), warm, cold)
+    if not contrast.differs:
+        return []
+    evidence = f"Replies {in_words(contrast.suspect)} when the server has seen the conversation before."
+    causes = [contrast.cause("prefix-cache", evidence)]
+    if not contrast.is_severe:
+        rounding = "Mistakes on cache hits can also come from a cache that stores fewer bits than it computes with."
+        causes.append(contrast.cause("kv-quantization", rounding, strength=LIKELY))
+    return causes
 
 
-async def _warm_and_cold(bench: Bench, tokens: int, seed: int) -> tuple[Outcomes, Outcomes]:
-    first = bench.case(echo(seed, tokens))
-    cold, warm = await bench.play(first), []
-    for case in (first, bench.case(echo(seed + 1, tokens, history=seed))):
-        (outcome,) = await bench.play(case)
+async def _warm_and_cold(context: ExperimentContext, tokens: int, seed: int) -> tuple[Outcomes, Outcomes]:
+    first = context.case(echo(seed, tokens))
+    cold, warm = await context.send(first), []
+    for case in (first, context.case(echo(seed + 1, tokens, history=seed))):
+        (outcome,) = await context.send(case)
         warm.append(outcome._replace(case=replace(case, bodies=first.bodies + case.bodies)))
-    bench.ordinary += cold + warm
+    context.count_as_ordinary(cold + warm)
     return warm, cold

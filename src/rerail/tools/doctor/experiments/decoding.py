@@ -4,7 +4,6 @@ The weights are the same both times. Only decoding verifies drafts, and reads wh
 """
 
 import re
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -12,67 +11,64 @@ from rerail.guard.engines.drafts import DraftTotals, draft_gauge, draft_rate, dr
 from rerail.guard.engines.engine import with_prefill
 from rerail.guard.wire.request import CHAT
 from rerail.report import percent
-from rerail.tools.doctor.bench import Bench, Round, Way
-from rerail.tools.doctor.contrast import Contrast
+from rerail.tools.doctor.context import Experiment, ExperimentContext, PairFactory, TrialFactory
 from rerail.tools.doctor.dialect import CONTINUE
-from rerail.tools.doctor.findings import Cause, Strength
+from rerail.tools.doctor.findings import LIKELY, Cause, Fact, RuledOut
 from rerail.tools.doctor.outcome import Outcome, Outcomes, failed
 from rerail.tools.doctor.tasks import echo
 
-_PIECE = re.compile(r"\s*(?:\w+|\S)")
-NAMES = "while decoding", "in one pass"
-_EVIDENCE = "Words that go wrong while decoding come out right when the text before them is read in one pass."
+ARMS = "while decoding", "in one pass"
+EVIDENCE = "Words that go wrong while decoding come out right when the text before them is read in one pass."
+_WORD_OR_MARK = re.compile(r"\s*(?:\w+|\S)")
 
 
-async def run(bench: Bench) -> None:
-    slips = [
-        outcome for outcome in failed(bench.ordinary) if outcome.symptom not in bench.excused and _slip_in(outcome)
-    ]
-    acceptance = await draft_acceptance(bench)
-    if acceptance is not None and len(slips) < 2 and bench.knows_answers:
-        slips += failed(await bench.screen(bench.way(echo), 4, 20))
-    if len(slips) < 2:
-        if acceptance is not None:
-            bench.rule_out("speculation", f"Lines were copied well, with {percent(acceptance)} of drafts accepted.")
+async def run(context: ExperimentContext) -> Experiment:
+    """Tests short replies. Drafts go wrong at any length, so here they are blamed before a quantized cache."""
+    mistakes = [one for one in failed(context.ordinary) if one.symptom not in context.baseline.excused]
+    mistakes = [one for one in mistakes if _first_mistake(one)]
+    if (acceptance := await _draft_acceptance(context)) is not None:
+        yield replace(context.baseline, draft_acceptance=acceptance)
+        yield Fact("Draft acceptance", percent(acceptance))
+        if len(mistakes) < 2 and context.baseline.can_copy:
+            mistakes += failed(await context.screen(context.trials(echo), 4, 20))
+        if len(mistakes) < 2:
+            yield RuledOut("speculation", f"Lines were copied well, with {percent(acceptance)} of drafts accepted.")
+    if len(mistakes) < 2:
         return
-    copies = [outcome for outcome in bench.ordinary if outcome.case.expected]
-    contrast = await bench.confirm(NAMES, slips_of(bench, bench.way(echo), slips), copies)
-    if contrast.differs:
-        bench.found(*blame(bench, contrast, short=True))
-        bench.halted = "Decoding spoils even short replies."
+    copies = [outcome for outcome in context.ordinary if outcome.case.expected]
+    contrast = await context.confirm(ARMS, pairs(context, context.trials(echo), mistakes), copies)
+    if not contrast.differs:
+        return
+    if acceptance is None:
+        yield contrast.cause("kv-quantization", f"{EVIDENCE} That clears the weights.", strength=LIKELY)
+    else:
+        yield contrast.cause("speculation", f"{EVIDENCE} {about_drafts(acceptance)}", strength=LIKELY)
+        yield Cause("kv-quantization", LIKELY, "If the KV cache is quantized, that would look the same.")
+    yield replace(context.baseline, blocker="Decoding spoils even short replies.")
 
 
-def blame(bench: Bench, contrast: Contrast, *, short: bool) -> list[Cause]:
-    """Drafts go wrong at any length, and a quantized cache more in a long text."""
-    acceptance = bench.findings.setup.get("Draft acceptance")
-    cache = contrast.cause("kv-quantization", f"{_EVIDENCE} That clears the weights.", strength=Strength.LIKELY)
-    if not acceptance:
-        return [cache]
-    drafts = f"The server drafts, and accepts {acceptance}."
-    if short:
-        alike = Cause("kv-quantization", Strength.LIKELY, "If the KV cache is quantized, that would look the same.")
-        return [replace(cache, id="speculation", evidence=f"{_EVIDENCE} {drafts}"), alike]
-    return [cache, Cause("speculation", Strength.LIKELY, drafts)]
+def about_drafts(acceptance: float) -> str:
+    return f"The server drafts, and accepts {percent(acceptance)}."
 
 
-def slips_of(bench: Bench, way: Way, known: Outcomes = ()) -> Round:
+def pairs(context: ExperimentContext, trials: TrialFactory, known: Outcomes) -> PairFactory:
     """Each round takes a failure, from those `known` or a fresh one, and asks again at its first wrong word."""
     waiting = failed(known)
 
-    async def both(seed: int) -> tuple[Outcomes, Outcomes]:
-        outcomes = [waiting.pop()] if waiting else await way(seed)
-        return outcomes, [await _in_one_pass(bench, outcome) if outcome.symptom else outcome for outcome in outcomes]
+    async def pair(seed: int) -> tuple[Outcomes, Outcomes]:
+        outcomes = [waiting.pop()] if waiting else await trials(seed)
+        return outcomes, [await _in_one_pass(context, outcome) if outcome.symptom else outcome for outcome in outcomes]
 
-    return both
+    return pair
 
 
-def _slip_in(outcome: Outcome) -> tuple[str, str] | None:
-    """The text that was right and the word or mark due next, if the reply began well and can be continued."""
+def _first_mistake(outcome: Outcome) -> tuple[str, str] | None:
+    """Returns the text that was right and the word or mark due next, if the reply began well and can be continued."""
     if outcome.case.path != CHAT or outcome.trial.reasoning:
         return None
-    expected, said = outcome.case.expected, _PIECE.findall(outcome.trial.content.strip())
-    spellings = [_PIECE.findall(line) for line in (expected, expected.replace(" and ", ", and "))]
-    wanted = max(spellings, key=partial(_in_common, said))
+    expected, said = outcome.case.expected, _WORD_OR_MARK.findall(outcome.trial.content.strip())
+    spellings = [_WORD_OR_MARK.findall(line) for line in (expected, expected.replace(" and ", ", and "))]
+    wanted = max(spellings, key=lambda spelling: _in_common(said, spelling))
     right = _in_common(said, wanted)
     return ("".join(wanted[:right]), wanted[right].strip()) if 0 < right < len(wanted) else None
 
@@ -81,25 +77,23 @@ def _in_common(said: list[str], wanted: list[str]) -> int:
     return next((at for at, piece in enumerate(wanted) if said[at : at + 1] != [piece]), len(wanted))
 
 
-async def _in_one_pass(bench: Bench, slip: Outcome) -> Outcome:
-    if not (found := _slip_in(slip)):
-        return slip
-    (right, word), body = found, slip.case.bodies[-1]
-    begun = " " * (body["messages"][-1]["role"] == "assistant") + right
-    again = with_prefill(body, begun) | CONTINUE | bench.dialect.uncached() | {"max_tokens": 1}
-    (outcome,) = await bench.play(replace(slip.case, bodies=(again,), expected="", ends=False))
+async def _in_one_pass(context: ExperimentContext, failure: Outcome) -> Outcome:
+    """Prefills the right part of a failed reply. Returns a sound outcome if the next token is right too."""
+    if not (mistake := _first_mistake(failure)):
+        return failure
+    (right, word), body = mistake, failure.case.bodies[-1]
+    prefill = f" {right}" if body["messages"][-1]["role"] == "assistant" else right
+    again = with_prefill(body, prefill) | CONTINUE | context.dialect.uncached() | {"max_tokens": 1}
+    (outcome,) = await context.send(replace(failure.case, bodies=(again,), expected="", ends=False))
     token = outcome.trial.content.strip()
-    return outcome._replace(symptom="") if token and word.startswith(token) else slip
+    return outcome._replace(symptom="") if token and word.startswith(token) else failure
 
 
-async def draft_acceptance(bench: Bench) -> float | None:
-    """The share of drafted tokens that were accepted, or None if the server shows no drafts."""
-    usages = [outcome.trial.usage for outcome in bench.sent]
+async def _draft_acceptance(context: ExperimentContext) -> float | None:
+    """Returns the share of drafted tokens that were accepted, or None if the server shows no drafts."""
+    usages = [outcome.trial.usage for outcome in context.sent]
     if drafted := sum(usage.drafted or 0 for usage in usages):
-        acceptance: float | None = sum(usage.accepted or 0 for usage in usages) / drafted
-    else:
-        metrics = (await bench.dialect.server.client.ask("/metrics")).text
-        acceptance = draft_gauge(metrics) or draft_rate(DraftTotals(), draft_totals(metrics) or DraftTotals())
-    if acceptance is not None:
-        bench.findings.setup["Draft acceptance"] = percent(acceptance)
-    return acceptance
+        return sum(usage.accepted or 0 for usage in usages) / drafted
+    metrics = (await context.dialect.server.client.ask("/metrics")).text
+    totals = draft_totals(metrics)
+    return draft_rate(DraftTotals(), totals) if totals else draft_gauge(metrics) or None

@@ -1,151 +1,203 @@
-"""A ladder of conversation lengths, narrowed down to where replies break or the prompt is silently cut."""
+"""Longer and longer conversations, narrowed down to where replies break or the prompt is silently cut."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec.structs import replace
 
-from rerail.tools.doctor.bench import Bench
+from rerail.tools.doctor.context import Experiment, ExperimentContext
 from rerail.tools.doctor.contrast import Contrast
-from rerail.tools.doctor.experiments import cache, decoding, truncation
-from rerail.tools.doctor.findings import Cause, Strength
+from rerail.tools.doctor.experiments import cache, decoding
+from rerail.tools.doctor.findings import HINT, LIKELY, SHOWN, Arm, Cause, Doubt, NotTested, Revision, RuledOut
 from rerail.tools.doctor.fixes import widen_context
-from rerail.tools.doctor.outcome import BROKEN, Outcome, Outcomes, failed, in_words
+from rerail.tools.doctor.outcome import BROKEN, Outcome, Outcomes, blame, failed, in_words
 from rerail.tools.doctor.tasks import Task, echo, recall
 
-_SHORTEST, _FIRST, _STEP, _CLOSE = 300, 700, 3, 1.3
-_LONGEST = 131_072
+_SHORTEST, _FIRST, _LONGEST = 300, 700, 131_072  # tokens
+_GROWTH, _CLOSE = 3, 1.3  # ratios: of one length to the last, and of two that are not worth telling apart
 _RECALL_RANGE = 1200  # tokens; a weak model may forget what lies further back, on a sound server too
+_USUAL_CONTEXT = 4096  # a server that declares at least this much has a limit, and not a fault
+_KEPT = 0.75  # a prompt was cut if the server counts less than this share of its tokens
 
 
-@dataclass
-class Ladder:
-    bench: Bench
-    make: Callable[[int, int], Task]
-    short: Outcomes  # the same task with no history
-    sound: list[tuple[int, Outcome]] = field(default_factory=list)  # the rungs that held
+async def run(context: ExperimentContext) -> Experiment:
+    declared = context.dialect.context_length
+    if context.engine == "ollama" and _USUAL_CONTEXT <= declared < _LONGEST:
+        evidence = f"Ollama drops what does not fit in {declared:,} tokens without an error. Agents send more."
+        yield Cause("context-length", HINT, evidence, widen_context(context.engine))
+    search = _LengthSearch(context, await _short_recalls(context))
+    async for finding in search.run():
+        yield finding
+    if context.has_found("context-length"):
+        return
+    if not search.passed:
+        yield NotTested("context-length", "No longer conversation got a sound reply.")
+        return
+    size = _size(search.passed, search.reached)
+    did = "recalled an early line" if search.make is recall else "replied soundly"
+    yield RuledOut("context-length", f"The model {did} in conversations of up to {size:,} tokens.")
+    if size < declared * 0.7:
+        yield NotTested("longer conversations", f"None past {size:,} tokens was tried. A larger --budget goes further.")
 
-    @property
-    def reached(self) -> int:
-        return self.sound[-1][0] if self.sound else 0
 
-    def next_rung(self, tokens: int, ceiling: int) -> int:
-        """Lengths are our estimates, so the last count that the server gave corrects the ceiling."""
-        counted = self.sound[-1][1].trial.usage.prompt if self.sound else None
-        denser = max(1.1, (counted or 0) / (self.reached + 200))
-        room = int((ceiling - 350 - self.bench.allowance // 4) / denser)
-        return min(max(_FIRST, tokens * _STEP), room, max(_SHORTEST, self.bench.prompt_in(self.bench.seconds / 3)))
+class _LengthSearch:
+    """Asks the model to recall an early line, or to copy the last one if recall is beyond it."""
 
-    async def climb(self, tokens: int) -> bool:
-        """One rung, cold and then warm. Says whether to go on."""
-        bench, seed = self.bench, self.bench.seed()
-        (cold,) = await bench.ask(self.make(seed, tokens))
-        if not cold.judged or await truncation.shows(bench, tokens, cold):
-            return False
-        if cold.symptom:
-            may_be_weak = self.make is recall and tokens > _RECALL_RANGE and cold.symptom != "garble"
-            return await (self._go_on_copying if may_be_weak else self._confirm)(tokens, cold)
-        self.sound.append((tokens, cold))
-        warm = await bench.ask(self.make(seed, tokens))
-        if not failed(warm) or bench.has_found("prefix-cache"):
-            return True
-        return not await cache.confirm(bench, tokens, warm, [cold])
+    def __init__(self, context: ExperimentContext, short_recalls: Outcomes) -> None:
+        self._context, self._short_recalls = context, short_recalls
+        self.make: Callable[[int, int], Task] = recall if short_recalls else echo
+        self.reached = 0  # the longest length, by our estimate, that got a sound reply
+        self.passed: Outcome | None = None  # that reply
 
-    async def _go_on_copying(self, tokens: int, forgot: Outcome) -> bool:
-        """Forgetting is a hint at most, so it is repeated only if the easier task leaves time."""
-        bench, short = self.bench, self.short
-        self.make, self.short = echo, ()
-        if not await self.climb(tokens):
-            return False
-        again = await bench.screen(bench.way(partial(recall, tokens=tokens)), 0, 2)
-        if len(failed(again)) == 2:
-            size = f"about {_size(forgot, tokens):,} tokens"
-            contrast = Contrast((size, "short"), suspect=[forgot, *again], control=[*short])
-            evidence = f"At {size} the model copies the last line, but not an early one. It may be weak."
-            bench.found(contrast.cause("kv-quantization", evidence, strength=Strength.HINT))
-        return True
+    async def run(self) -> Experiment:
+        """Tries each length on a cold cache and then on a warm one, until one fails for certain."""
+        context, tokens, forgot = self._context, self._next_length(0), None
+        while tokens:
+            task = self.make(context.seed(), tokens)
+            (cold,) = await context.ask(task)
+            if not cold.judged:
+                return
+            if truncation := await _truncation(context, tokens, cold):
+                yield truncation
+                return
+            if not cold.symptom:
+                self.reached, self.passed = tokens, cold
+                warm = await context.ask(task)
+                is_news = failed(warm) and not context.has_found("prefix-cache")
+                if is_news and (causes := await cache.confirm(context, tokens, warm, [cold])):
+                    yield causes
+                    return
+            elif self.make is recall and tokens > _RECALL_RANGE and cold.symptom != "garble":
+                self.make, forgot = echo, cold
+                continue
+            else:
+                doubt = Doubt(
+                    f"A reply failed at about {_size(cold, tokens):,} tokens, with no time left to confirm it. "
+                    "Give a larger --budget."
+                )
+                yield doubt
+                contrast = await self._against_short_ones(tokens, cold)
+                sound = [outcome for outcome in contrast.suspect if not outcome.symptom]
+                if contrast.differs or failed(contrast.control) or sound:
+                    yield Revision(doubt)
+                if contrast.differs and contrast.is_severe:
+                    async for finding in self._explain(tokens, contrast):
+                        yield finding
+                    return
+                if sound:
+                    self.reached, self.passed = tokens, sound[0]
+            if forgot:  # a hint at most, so it has waited for the easier task
+                yield await self._forgetting(tokens, forgot)
+            tokens, forgot = self._next_length(tokens), None
 
-    async def _confirm(self, tokens: int, first: Outcome) -> bool:
-        bench, make = self.bench, self.make
+    def _next_length(self, tokens: int) -> int:
+        """Returns the length to try after this one, or 0 if the context or the time allows no longer one."""
+        context, declared = self._context, self._context.dialect.context_length
+        # A small context is overrun on purpose, to see whether the server says so.
+        ceiling = declared * 2 + 500 if declared < _USUAL_CONTEXT else min(declared, _LONGEST)
+        counted = self.passed.trial.usage.prompt if self.passed else None
+        per_estimated_token = max(1.1, (counted or 0) / (self.reached + 200))
+        room = int((ceiling - 350 - context.baseline.extra_tokens // 4) / per_estimated_token)
+        affordable = max(_SHORTEST, context.tokens_read_in(context.seconds_left / 3))
+        length = min(max(_FIRST, tokens * _GROWTH), room, affordable)
+        return length if length >= max(tokens * _CLOSE, 1) else 0
 
-        async def both(seed: int) -> tuple[Outcomes, Outcomes]:
-            """Short ones are cheap, and more of them spare long ones."""
-            short = [outcome for index in range(3) for outcome in await bench.ask(make(seed + index + 1, 0))]
-            return await bench.ask(make(seed, tokens)), short
+    async def _forgetting(self, tokens: int, forgot: Outcome) -> list[Cause]:
+        """Returns a hint if the model fails to recall at this length twice more."""
+        again = await self._context.screen(self._context.trials(partial(recall, tokens=tokens)), 0, 2)
+        if len(failed(again)) != 2:
+            return []
+        size = f"about {_size(forgot, tokens):,} tokens"
+        evidence = f"At {size} the model copies the last line, but not an early one. It may be weak."
+        return [blame("kv-quantization", HINT, evidence, {size: [forgot, *again], "short": self._short_recalls})]
 
-        # A mere slip may be the model's, so only a worse failure counts as the first trial.
-        known = self.short if first.symptom in BROKEN else ()
-        size = f"about {_size(first, tokens):,} tokens"
-        bench.doubts.append(f"A reply failed at {size}, with no time left to confirm it. Give a larger --budget.")
-        contrast = await bench.confirm((size, "short"), both, [first], against=known)
-        if contrast.differs or failed(contrast.control) or len(failed(contrast.suspect)) < len(contrast.suspect):
-            bench.doubts.pop()
-        if not (contrast.differs and contrast.grave):
-            self.sound += [(tokens, outcome) for outcome in contrast.suspect if not outcome.symptom][:1]
-            return not contrast.leans or bool(contrast.suspect)
-        await self._blame(tokens, contrast)
-        return False
+    async def _against_short_ones(self, tokens: int, first: Outcome) -> Contrast:
+        context, make = self._context, self.make
 
-    async def _blame(self, tokens: int, contrast: Contrast) -> None:
-        """Says what is known at each step, since time may run out in the next."""
-        bench, at = self.bench, len(self.bench.findings.causes)
+        async def pair(seed: int) -> tuple[Outcomes, Outcomes]:
+            # Short ones are cheap, and more of them spare long ones.
+            short = [outcome for index in range(3) for outcome in await context.ask(make(seed + index + 1, 0))]
+            return await context.ask(make(seed, tokens)), short
+
+        # A wrong word may be the model's own, so only a worse failure counts as the first trial.
+        against = self._short_recalls if make is recall and first.symptom in BROKEN else ()
+        return await context.confirm((f"about {_size(first, tokens):,} tokens", "short"), pair, [first], against)
+
+    async def _explain(self, tokens: int, contrast: Contrast) -> Experiment:
+        """Blames the length. Then blames the cache instead if only decoding fails, or else bisects for the break."""
+        context = self._context
         evidence = f"Replies {in_words(contrast.suspect)} in long conversations, with a cold cache and no load."
-        is_cramped = bench.context < min(tokens * _CLOSE, truncation.USUAL_CONTEXT)
-        length = contrast.cause("context-length", evidence, widen_context(bench.engine) * is_cramped, Strength.LIKELY)
-        quantized = Cause(
-            "kv-quantization", Strength.LIKELY, "A quantized KV cache would also fail only in long conversations."
-        )
-        bench.found(length, quantized)
-        if bench.knows_answers:
-            long = bench.way(lambda seed: self.make(seed, tokens))
-            slips = decoding.slips_of(bench, long, contrast.suspect)
-            if (passes := await bench.confirm(decoding.NAMES, slips, contrast.suspect, alpha=0.05)).differs:
-                first, *others = decoding.blame(bench, passes, short=False)
-                first = replace(first, evidence=f"{evidence} {first.evidence}", arms=contrast.arms + first.arms)
-                bench.findings.causes[at:] = [first, *others]
+        is_small = context.dialect.context_length < min(tokens * _CLOSE, _USUAL_CONTEXT)
+        length = contrast.cause("context-length", evidence, widen_context(context.engine) if is_small else "", LIKELY)
+        quantized = Cause("kv-quantization", LIKELY, "A quantized KV cache would also fail only in long conversations.")
+        yield [length, quantized]
+        if context.baseline.can_copy:
+            pairs = decoding.pairs(context, context.trials(lambda seed: self.make(seed, tokens)), contrast.suspect)
+            passes = await context.confirm(decoding.ARMS, pairs, contrast.suspect, alpha=0.05)
+            if passes.differs:
+                evidence += f" {decoding.EVIDENCE} That clears the weights."
+                decoded = passes.cause("kv-quantization", evidence, strength=LIKELY)
+                yield Revision(length)
+                yield Revision(quantized, replace(decoded, arms=length.arms + decoded.arms))
+                if (acceptance := context.baseline.draft_acceptance) is not None:
+                    yield Cause("speculation", LIKELY, decoding.about_drafts(acceptance))
                 return
         low, high = self.reached, tokens
-        sizes = {low: _size(self.sound[-1][1], low) if self.sound else 0, high: _size(contrast.suspect[0], high)}
+        sizes = {low: _size(self.passed, low) if self.passed else 0, high: _size(contrast.suspect[0], high)}
         while True:
             where = f"between about {sizes[low]:,} and" if sizes[low] else "before about"
-            bench.findings.causes[at] = replace(
-                length, evidence=f"{evidence} They break {where} {sizes[high]:,} tokens."
-            )
-            middle = (low + high) // 2
-            if high < max(low, _SHORTEST) * _CLOSE or bench.prompt_in(bench.seconds) < middle:
+            narrowed = replace(length, evidence=f"{evidence} They break {where} {sizes[high]:,} tokens.")
+            yield Revision(length, narrowed)
+            length, middle = narrowed, (low + high) // 2
+            if high < max(low, _SHORTEST) * _CLOSE or context.tokens_read_in(context.seconds_left) < middle:
                 break
-            (outcome,) = await bench.ask(self.make(bench.seed(), middle))
+            (outcome,) = await context.ask(self.make(context.seed(), middle))
             low, high = (low, middle) if outcome.symptom else (middle, high)
             sizes[middle] = _size(outcome, middle)
-        if (window := bench.setup.sliding_window) and sizes[low] / _CLOSE <= window <= sizes[high]:
+        if (window := context.setup.sliding_window) and sizes[low] / _CLOSE <= window <= sizes[high]:
             evidence = f"Replies break at about the model's sliding window of {window:,} tokens."
-            bench.found(Cause("sliding-window", Strength.LIKELY, evidence))
+            yield Cause("sliding-window", LIKELY, evidence)
 
 
-async def run(bench: Bench) -> None:
-    recalls = await _short_recalls(bench) if bench.knows_answers else []
-    ladder, tokens = Ladder(bench, recall if recalls else echo, recalls), 0
-    ceiling = truncation.ceiling(bench, _LONGEST)
-    while (rung := ladder.next_rung(tokens, ceiling)) >= max(tokens * _CLOSE, 1) and await ladder.climb(tokens := rung):
-        pass
-    if ladder.sound and not bench.has_found("context-length"):
-        size = _size(ladder.sound[-1][1], ladder.reached)
-        did = "recalled an early line" if ladder.make is recall else "replied soundly"
-        bench.rule_out("context-length", f"The model {did} in conversations of up to {size:,} tokens.")
-        if size < bench.context * 0.7:
-            bench.skip("longer conversations", f"None past {size:,} tokens was tried. A larger --budget goes further.")
-    elif not bench.has_found("context-length"):
-        bench.skip("context-length", "No longer conversation got a sound reply.")
-
-
-async def _short_recalls(bench: Bench) -> list[Outcome]:
-    """None unless all are right, which takes a capable model, or a server that continues a reply."""
-    outcomes = await bench.screen(bench.way(partial(recall, tokens=0), bench.sampling), 2, 3)
+async def _short_recalls(context: ExperimentContext) -> Outcomes:
+    """Tries recall with no history. Returns none unless all are right, which takes a server that continues a reply."""
+    if not context.baseline.can_copy:
+        return []
+    outcomes = await context.screen(context.trials(recall, context.baseline.sampling), 2, 3)
     return outcomes if all(outcome.judged and not outcome.symptom for outcome in outcomes) else []
 
 
+async def _truncation(context: ExperimentContext, tokens: int, outcome: Outcome) -> Cause | None:
+    """Returns a cause if the server's count of tokens has stopped growing with the prompt."""
+    known = [earlier for earlier in context.ordinary if earlier.case.concurrency == 1 and earlier is not outcome]
+    counted = sorted({(_characters(one), one.trial.usage.prompt) for one in known if one.trial.usage.prompt})
+    if len({count for _, count in counted}) < 3:  # it does not count, or not really
+        return None
+    (least, least_count), (most, most_count) = counted[0], max(counted, key=lambda pair: pair[1])
+    per_character = min((most_count - least_count) / max(most - least, 1), 0.25)
+
+    def is_cut(tried: Outcome) -> bool:
+        due = least_count + (_characters(tried) - least) * per_character
+        return 0 < (tried.trial.usage.prompt or 0) < _KEPT * due
+
+    if not is_cut(outcome):
+        return None
+    (longer,) = await context.ask(echo(context.seed(), tokens * 2), context.baseline.sampling)
+    if not is_cut(longer):
+        return None
+    evidence = (
+        f"The server cuts long prompts and answers as if it had not: conversations of about {tokens:,} and "
+        f"{tokens * 2:,} tokens were counted as {outcome.trial.usage.prompt:,} and {longer.trial.usage.prompt:,}."
+    )
+    arms, case = (Arm("too long, and cut", 2, 2),), outcome.example if outcome.symptom else None
+    return Cause("context-length", SHOWN, evidence, widen_context(context.engine), arms, case)
+
+
+def _characters(outcome: Outcome) -> int:
+    return sum(len(message["content"]) for message in outcome.case.bodies[-1]["messages"])
+
+
 def _size(outcome: Outcome, tokens: int) -> int:
-    """The server's count, unless it is too far from ours to be one."""
+    """Returns the server's count of the prompt's tokens, or our estimate if that count is implausibly low."""
     counted = outcome.trial.usage.prompt or 0
     return counted if counted > tokens / 3 else tokens

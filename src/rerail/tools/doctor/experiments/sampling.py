@@ -1,11 +1,14 @@
-"""The server's default sampling and penalties against explicit, mild ones; and greedy decoding against those."""
+"""Greedy decoding, the server's default sampling and its default penalties, each against mild settings."""
 
 from functools import partial
 
-from rerail.tools.doctor.bench import Bench, in_turn
+from msgspec.structs import replace
+
+from rerail.tools.doctor.context import Experiment, ExperimentContext
+from rerail.tools.doctor.contrast import rule_out
 from rerail.tools.doctor.dialect import MILD
 from rerail.tools.doctor.experiments import damage
-from rerail.tools.doctor.findings import Strength
+from rerail.tools.doctor.findings import HINT, SHOWN, Cause
 from rerail.tools.doctor.fixes import set_sampling
 from rerail.tools.doctor.outcome import failed, in_words
 from rerail.tools.doctor.tasks import echo, essay
@@ -13,51 +16,51 @@ from rerail.tools.doctor.tasks import echo, essay
 _SHORTEST, _LONGEST = 128, 1500  # tokens of an essay
 
 
-async def greedy(bench: Bench) -> None:
-    if not (make := bench.trouble):
+async def greedy(context: ExperimentContext) -> Experiment:
+    """Tries whether sampling cures the short chats. If it does, later experiments sample too."""
+    baseline, mild = context.baseline, MILD | context.dialect.no_penalties
+    sampled = context.trials(baseline.task, mild)
+    if not baseline.unexplained or len(failed(await context.screen(sampled, 2, 2))) == 2:
         return
-    mild = MILD | bench.dialect.no_penalties
-    if len(failed(await bench.screen(bench.way(make, mild), 2, 2))) == 2:
-        return
-    contrast = await bench.confirm(
-        ("greedy", "mild sampling"), in_turn(bench.way(make), bench.way(make, mild)), bench.basics
-    )
+    arms = {"greedy": context.trials(baseline.task), "mild sampling": sampled}
+    contrast = await context.compare(arms, baseline.unexplained)
     if contrast.differs:
         evidence = f"Replies {in_words(contrast.suspect)} at temperature 0, and not when sampled."
-        bench.found(contrast.cause("sampling", evidence, set_sampling(bench.engine, MILD)))
-        bench.sampling, bench.trouble = mild, None
+        yield contrast.cause("sampling", evidence, set_sampling(context.engine, MILD))
+        yield replace(baseline, sampling=mild, unexplained=())
 
 
-async def defaults(bench: Bench) -> None:
-    await _penalties(bench)
-    if bench.has_found("sampling"):
+async def defaults(context: ExperimentContext) -> Experiment:
+    """Tries what a request gets when it sets no sampling: first the penalties, and then all of it."""
+    yield await _penalties(context)
+    if context.has_found("sampling"):
         return
-    make = partial(essay, limit=max(_SHORTEST, min(_LONGEST, bench.tokens_in(bench.seconds / 4))))
-    served, mild = bench.way(make, {}), bench.way(make, MILD | bench.dialect.no_penalties)
-    screened = await bench.screen(served, 1, 8)
+    make = partial(essay, limit=max(_SHORTEST, min(_LONGEST, context.tokens_written_in(context.seconds_left / 4))))
+    served, mild = context.trials(make, {}), context.trials(make, MILD | context.dialect.no_penalties)
+    screened = await context.screen(served, 1, 8)
     if not failed(screened):
-        bench.ordinary += screened
-        bench.clear("sampling", "Of longer replies at the server's default sampling", screened)
+        context.count_as_ordinary(screened)
+        yield rule_out("sampling", "Of longer replies at the server's default sampling", screened)
         return
-    contrast = await bench.confirm(("the server's defaults", "mild sampling"), in_turn(served, mild), screened)
+    contrast = await context.compare({"the server's defaults": served, "mild sampling": mild}, screened)
+    both = contrast.suspect + contrast.control
     if contrast.differs:
         evidence = f"Replies {in_words(contrast.suspect)} unless the request sets its own sampling."
-        strength = Strength.SHOWN if contrast.grave else Strength.HINT
-        bench.found(contrast.cause("sampling", evidence, set_sampling(bench.engine, MILD), strength))
-    elif len(failed(both := contrast.suspect + contrast.control)) == len(both) >= 6:
-        damage.blame(bench, both, f"All longer replies {in_words(both)}, whatever the sampling.")
+        strength = SHOWN if contrast.is_severe else HINT
+        yield contrast.cause("sampling", evidence, set_sampling(context.engine, MILD), strength)
+    elif len(failed(both)) == len(both) >= 6:
+        yield damage.causes(context, both, f"All longer replies {in_words(both)}, whatever the sampling.")
     else:
-        bench.ordinary += contrast.control
+        context.count_as_ordinary(contrast.control)
 
 
-async def _penalties(bench: Bench) -> None:
-    """A strong penalty forbids copying, long before it turns a reply into a list of words."""
-    served = bench.way(echo, {"temperature": bench.sampling["temperature"]})
-    if not bench.knows_answers or not failed(screened := await bench.screen(served, 1, 3)):
-        return
-    contrast = await bench.confirm(
-        ("the server's penalties", "no penalties"), in_turn(served, bench.way(echo)), screened
-    )
-    if contrast.differs and contrast.grave:
-        evidence = f"Under the server's default penalties, replies {in_words(contrast.suspect)}."
-        bench.found(contrast.cause("sampling", evidence, set_sampling(bench.engine, bench.dialect.no_penalties)))
+async def _penalties(context: ExperimentContext) -> list[Cause]:
+    """Has a line copied under the default penalties. A strong one prevents that long before it garbles a reply."""
+    served = context.trials(echo, {"temperature": context.baseline.sampling["temperature"]})
+    if not context.baseline.can_copy or not failed(screened := await context.screen(served, 1, 3)):
+        return []
+    contrast = await context.compare({"the server's penalties": served, "no penalties": context.trials(echo)}, screened)
+    if not (contrast.differs and contrast.is_severe):
+        return []
+    evidence = f"Under the server's default penalties, replies {in_words(contrast.suspect)}."
+    return [contrast.cause("sampling", evidence, set_sampling(context.engine, context.dialect.no_penalties))]

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from msgspec import Struct, ValidationError, convert
 
-from rerail.tools.doctor.files.launch import MARK, Launch, Option
-from rerail.tools.doctor.files.shell import ASSIGNMENT, LIVE, commands, spelt
+from rerail.tools.doctor.files.launch import MARK, Launch, Option, keys_in
+from rerail.tools.doctor.files.shell import ASSIGNMENT, UNEXPANDED, commands, is_named_in, shell_quoted
 from rerail.tools.doctor.files.text import read_text, unfenced
 from rerail.tools.errors import ToolError
 
@@ -29,17 +30,34 @@ _FLAG = re.compile(r"--?[A-Za-z][\w.-]*(?==|$)")
 _DOCKER_SWITCH = re.compile(r"-[ditP]+|--(?:rm|privileged|init|detach|interactive|tty|read-only|replace)|-.*=.*", re.S)
 _OTHER_SHELLS = (
     (re.compile(r"^[ \t]*(?:Environment=|ENV |[sS][eE][tT] (?=\"?\w+=)|\$env:)", re.M), "export "),
+    (re.compile(r"\$env:"), "$"),
     (re.compile(r"^(export \w+) = ", re.M), r"\1="),
     (re.compile(r"^[ \t]*ExecStart=", re.M), ""),
     (re.compile(r"^[ \t]*WorkingDirectory=", re.M), "cd "),
 )
 
 
+class _Variable(Struct):
+    name: str
+    value: str = ""
+
+
+class _Container(Struct):
+    """A service of a Compose file, or a container of a Kubernetes manifest."""
+
+    image: str
+    environment: str | list[str] | dict[str, str] = []
+    env: str | list[str | _Variable] | dict[str, str] = []
+    entrypoint: str | list[str] = ""
+    command: str | list[str] = ""
+    args: str | list[str] = ""
+
+
 def read_launch(path: Path) -> Launch:
     text = unfenced(read_text(path, megabytes=1))
     try:
         launch = parse_launch(_from_yaml(text) if re.search(r"^[ \t-]*image:", text, re.M) else text)
-    except (yaml.YAMLError, TypeError, KeyError, RecursionError) as error:
+    except (yaml.YAMLError, ValidationError, RecursionError) as error:
         raise ToolError(f"Cannot read {path} ({' '.join(str(error).split())}). Give the command itself.") from None
     if not launch.program and not launch.container and not launch.env:
         raise ToolError(f"{path} has no command that starts a server. Paste that command and its variables into it.")
@@ -47,7 +65,7 @@ def read_launch(path: Path) -> Launch:
 
 
 def parse_launch(text: str) -> Launch:
-    """The first command of a known engine, or else the first that looks like a server, or else the variables alone."""
+    """Takes the first command of a known engine, or else the first that looks like a server, or else the variables."""
     for pattern, replacement in _OTHER_SHELLS:
         text = pattern.sub(replacement, text)
     *found, variables_alone = _launches(text)
@@ -56,7 +74,8 @@ def parse_launch(text: str) -> Launch:
     launch = next(chain(known, likely), variables_alone)
     by_variable = (engine for engine, (*_, start) in _SIGNS.items() if any(n.startswith(start) for n in launch.env))
     mark = re.search(rf"{MARK}([0-9a-f]+-[0-9a-f]+)", text)
-    return replace(launch, engine=launch.engine or next(by_variable, ""), mark=mark[1] if mark else "")
+    keys = keys_in([*found, variables_alone])
+    return replace(launch, engine=launch.engine or next(by_variable, ""), mark=mark[1] if mark else "", keys=keys)
 
 
 def _is_unknown_server(launch: Launch) -> bool:
@@ -69,6 +88,7 @@ def _is_runner(word: str) -> bool:
 
 
 def _launches(text: str) -> Iterator[Launch]:
+    """Yields each command with the environment that it would get, and last the variables alone."""
     variables: dict[str, str] = {}
     exported: dict[str, None] = {}
     before: list[tuple[str, ...]] = []
@@ -77,7 +97,8 @@ def _launches(text: str) -> Iterator[Launch]:
     for words in commands(text, variables):
         own: dict[str, str] = {}
         is_export = words[0] == "export"
-        words = words[words[0] in ("export", "local", "readonly") :]
+        if words[0] in ("export", "local", "readonly"):
+            words = words[1:]
         while words and (ASSIGNMENT.match(words[0]) or words[0] in _WRAPPERS):
             if assignment := ASSIGNMENT.match(words.pop(0)):
                 name, appends, value = assignment.groups()
@@ -91,7 +112,7 @@ def _launches(text: str) -> Iterator[Launch]:
         elif words[0] in ("cd", "source", ".") or words[1:2] == ["activate"]:
             before.append(tuple(words))
         else:
-            listed = [name for name in variables if exports_all and not _is_used(name, text)]
+            listed = [name for name in variables if exports_all and not is_named_in(name, text)]
             env = {name: variables[name] for name in [*exported, *listed] if name in variables} | own
             launch = _launch(words, env)
             unseen = {name: value for name, value in (variables | own).items() if name not in launch.env}
@@ -99,14 +120,10 @@ def _launches(text: str) -> Iterator[Launch]:
             needed = [
                 ("export", f"{name}={value}")
                 for name, value in variables.items()
-                if _is_used(name, still_named) and not _is_used(name, value)
+                if is_named_in(name, still_named) and not is_named_in(name, value)
             ]
             yield replace(launch, before=(*needed, *before, *launch.before), unseen=unseen)
     yield Launch(env={name: value for name, value in variables.items() if name.isupper()})
-
-
-def _is_used(variable: str, text: str) -> bool:
-    return f"${variable}" in text or f"${{{variable}" in text
 
 
 def _launch(words: list[str], env: dict[str, str]) -> Launch:
@@ -131,7 +148,7 @@ def _in_container(runner: list[str], words: list[str], outside: dict[str, str]) 
         option, words = words[:taken], words[taken:]
         if passed := re.fullmatch(r"(?:-e ?|--env[ =])(\w+)(?:=(.*))?", " ".join(option), re.S):
             name, value = passed.groups()
-            env[name] = value if value is not None else outside.get(name, f"{LIVE}${name}{LIVE}")
+            env[name] = value if value is not None else outside.get(name, f"{UNEXPANDED}${name}{UNEXPANDED}")
         else:
             runner += option
     image, *words = words
@@ -152,21 +169,21 @@ def _split(words: list[str], program_length: int) -> tuple[tuple[str, ...], tupl
 
 
 def _from_yaml(text: str) -> str:
-    """Each container of a Compose file or a Kubernetes manifest, as `docker run`."""
+    """Rewrites each container of a Compose file or a Kubernetes manifest as `docker run`."""
     lines = []
     for container in _containers(list(yaml.load_all(text, yaml.BaseLoader))):
-        env = container.get("environment") or container.get("env") or []
-        env = [{"name": name, "value": value} for name, value in env.items()] if isinstance(env, dict) else env
-        settings = [item if isinstance(item, str) else f"{item['name']}={item.get('value', '')}" for item in env]
-        parts = [container.get(key, "") for key in ("entrypoint", "command", "args")]
-        command = [" ".join(map(spelt, part) if isinstance(part, list) else part.split()) for part in parts]
-        lines.append(" ".join(["docker run", *(f"-e {spelt(s)}" for s in settings), container["image"], *command]))
+        env = container.environment or container.env
+        items = [_Variable(*pair) for pair in env.items()] if isinstance(env, dict) else env
+        settings = [shell_quoted(item if isinstance(item, str) else f"{item.name}={item.value}") for item in items]
+        parts = (container.entrypoint, container.command, container.args)
+        command = [" ".join(map(shell_quoted, part) if isinstance(part, list) else part.split()) for part in parts]
+        lines.append(" ".join(["docker run", *(f"-e {setting}" for setting in settings), container.image, *command]))
     return "\n".join(lines)
 
 
-def _containers(node: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(node, dict) and "image" in node:
-        yield node
+def _containers(node: Any) -> Iterator[_Container]:
+    if isinstance(node, dict) and isinstance(node.get("image"), str):
+        yield convert(node, _Container)
     elif isinstance(node, dict | list):
         for child in node.values() if isinstance(node, dict) else node:
             yield from _containers(child)

@@ -36,7 +36,7 @@ class Log:
 
     @cached_property
     def settings(self) -> dict[str, dict[str, str]]:
-        """By name, each value and how it was printed. What the engine resolved counts over what it was given."""
+        """Maps each name to its values, and those to where they stand. What the engine resolved replaces its input."""
         given: dict[str, dict[str, str]] = {}
         resolved: dict[str, dict[str, str]] = {}
         for number, line in enumerate(self.text[:_OPENING].split("\n"), self.first_line):

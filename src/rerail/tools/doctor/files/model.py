@@ -3,7 +3,9 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec import Struct, ValidationError, convert, structs
 
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import text_of
@@ -18,18 +20,38 @@ class Tensor(NamedTuple):
     size: int = 0  # in bytes
 
 
+class Config(Struct):
+    """What the checks need of config.json, or of a GGUF's keys under the same names."""
+
+    model_type: str = ""
+    dtype: str = ""
+    max_position_embeddings: int = 0
+    original_max_position_embeddings: int = 0
+    rope_theta: float = 0
+    rope_parameters: Json = {}
+    factor: float = 0  # of RoPE scaling
+    sliding_window: int = 0
+    use_sliding_window: bool = True
+    layer_types: Any = None
+    scoring_func: str = ""
+    quantization_config: Json = {}
+    eos_token_id: Any = None
+    unsloth_version: Any = None
+    odd: list[str] = []  # the fields that were left out for their type, such as a list with a value for each layer
+
+
 @dataclass
 class Model:
     name: str = ""
     path: Path | None = None
-    config: Json = field(default_factory=dict)  # by Hugging Face's names, with `text_config` and RoPE's folded in
+    config: Config = field(default_factory=Config)
     metadata: Json = field(default_factory=dict)  # a GGUF's own
-    source: Json = field(default_factory=dict)  # the config.json beside a GGUF
+    source: Config = field(default_factory=Config)  # the config.json beside a GGUF
     sampling: Json = field(default_factory=dict)  # the defaults that come with it
     templates: dict[str, str] = field(default_factory=dict)  # by file, and the one in force first
     go_template: str = ""  # on Ollama, unless it renders this model in code
     tokens: dict[str, int] = field(default_factory=dict)
-    special: Json = field(default_factory=dict)  # `bos_token` and its like, as text
+    special: dict[str, str] = field(default_factory=dict)  # `bos_token` and its like, as text
     adds_bos: bool | None = None
     stops: set[str] = field(default_factory=set)  # what the model declares
     implied_stops: set[str] = field(default_factory=set)  # what some engines add
@@ -43,7 +65,7 @@ class Model:
         return next(iter(self.templates.values()), "")
 
     def render(self, messages: list[Json], *, opening_a_reply: bool = True) -> str:
-        """Raises TemplateError if the template refuses these messages, or is broken."""
+        """Applies the chat template. Raises TemplateError if it refuses these messages, or is broken."""
         if _TAKES_PARTS.search(self.template) and not _TAKES_STRINGS.search(self.template):
             messages = [m | {"content": [{"type": "text", "text": text_of(m.get("content"))}]} for m in messages]
         variables = {"messages": messages, "add_generation_prompt": opening_a_reply, "tools": None, "documents": None}
@@ -51,15 +73,19 @@ class Model:
 
     @property
     def family(self) -> str:
-        return str(self.config.get("model_type", ""))
-
-    @property
-    def quantization(self) -> Json:
-        return dict(self.config.get("quantization_config") or {})
+        return self.config.model_type
 
 
-def flattened(config: Json) -> Json:
-    config = config | (config.get("text_config") or {})
-    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    rope = dict(rope.get("full_attention") or rope)
-    return {"dtype": config.get("torch_dtype")} | rope | config
+def config_from(fields: Json) -> Config:
+    """Decodes a config, with the settings of its text model and of RoPE folded in."""
+    fields = fields | convert(fields.get("text_config") or {}, Json)
+    rope = convert(fields.get("rope_parameters") or fields.get("rope_scaling") or {}, Json)
+    fields = {"dtype": fields.get("torch_dtype")} | convert(rope.get("full_attention") or rope, Json) | fields
+    config = Config()
+    for wanted in structs.fields(Config):
+        if fields.get(wanted.name) is not None:
+            try:
+                setattr(config, wanted.name, convert(fields[wanted.name], wanted.type, strict=False))
+            except ValidationError:
+                config.odd.append(wanted.name)
+    return config

@@ -24,7 +24,7 @@ class Setup:
 
     @property
     def as_served(self) -> "Setup":
-        """Ollama has its own copy of the model, with its own template and stops."""
+        """The setup with Ollama's own copy of the model, whose template and stops may differ from the files'."""
         return replace(self, model=replace(self.shown, damage=self.model.damage)) if self.shown else self
 
     @property
@@ -38,20 +38,20 @@ class Setup:
         return " ".join(filter(None, (self.model.name, launched))) or self.served_name
 
     def setting(self, name: str) -> str:
-        """As the log has it, or else as it was launched."""
+        """Returns a setting as the log has it, or else as it was launched."""
         logged = [value for value in self.log.settings.get(name, ()) if value not in ("auto", "None")]
         return next(iter(logged), self.launch.flags.get(name, ""))
 
     def stated(self, name: str) -> float | None:
-        """A number from the launch, or else from the model's defaults."""
+        """Returns a number from the launch, or else from the model's defaults."""
         overridden = re.search(rf'"{name}": *([\d.]+)', self.launch.flags.get("override_generation_config", ""))
         value = overridden[1] if overridden else self.launch.flags.get(name, self.model.sampling.get(name))
-        found = re.fullmatch(r"(\d*\.?\d+(?:e[+-]?\d\d?)?)([kK]?)", str(value))
+        found = re.fullmatch(r"(\d{0,20}\.?\d{1,20}(?:e[+-]?\d\d?)?)([kK]?)", str(value))
         return float(found[1]) * {"": 1, "k": 1000, "K": 1024}[found[2]] if found else None
 
     @property
-    def slot(self) -> int:
-        """The context of one request, or zero if it is not stated."""
+    def context_per_request(self) -> int:
+        """In tokens, or zero if it is not stated. llama.cpp shares its context between its slots."""
         is_shared = self.engine == "llamacpp" and not self.launch.flags.keys() & {"kv_unified", "kvu"}
         context = self.stated("num_ctx") or self.stated("context_length") or 0
         return int(context / ((is_shared and self.stated("parallel")) or 1))
@@ -61,7 +61,7 @@ class Setup:
 
     @property
     def kv_type(self) -> str:
-        """Nothing unless the cache is quantized."""
+        """The type of the KV cache if it is quantized, and otherwise empty."""
         types = (self.setting(name) for name in ("kv_cache_dtype", "cache_type_k", "cache_type_v"))
         types_and_ollamas = (*types, self.variable("OLLAMA_KV_CACHE_TYPE") or "")
         return next((type for type in types_and_ollamas if not re.fullmatch(r"|auto|b?f(p|loat)?(16|32)", type)), "")
@@ -86,27 +86,21 @@ class Setup:
 
     @property
     def is_recurrent(self) -> bool:
-        config = self.model.config
-        return bool(
-            _RECURRENT.search(f"{self.names} {self.model.family} {config.get('layer_types')} {[*self.model.metadata]}")
-        )
+        model = self.model
+        layers = f"{self.names} {model.family} {model.config.layer_types} {[*model.metadata]}"
+        return bool(_RECURRENT.search(layers))
 
     @property
     def is_nvfp4(self) -> bool:
-        return bool(
-            re.search(
-                r"nvfp4|modelopt_fp4", f"{self.names} {self.setting('quantization')} {self.model.quantization}", re.I
-            )
-        )
+        described = f"{self.names} {self.setting('quantization')} {self.model.config.quantization_config}"
+        return bool(re.search(r"nvfp4|modelopt_fp4", described, re.I))
 
     @property
-    def sliding_window(self) -> int | None:
-        """A length worth probing."""
-        window = self.model.config.get("sliding_window")
-        return window if isinstance(window, int) and self.model.config.get("use_sliding_window", True) else None
+    def sliding_window(self) -> int:
+        return self.model.config.sliding_window if self.model.config.use_sliding_window else 0
 
     def templated(self, messages: list[Json]) -> str | None:
-        """A raw prompt by the publisher's template, without the BOS that the server will add. None if there is none."""
+        """Applies the publisher's template, if there is one, without the BOS that the server will add."""
         try:
             prompt = self.model.render(messages)
         except TemplateError:

@@ -1,7 +1,7 @@
 """Shell as people paste it, read and never run.
 
 What only a shell can tell, such as `$(pwd)` or a variable that the text does not set, stays in its word as it was
-spelt, between two `LIVE` marks. So a command can be written out again with the same meaning.
+spelt, between two `UNEXPANDED` marks. So a command can be written out again with the same meaning.
 """
 
 import codecs
@@ -9,7 +9,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
-LIVE = "\0"
+UNEXPANDED = "\0"
 _BREAK = "\1"  # where an array or an unquoted variable splits into words
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\+?)=(.*)", re.S)
@@ -43,7 +43,7 @@ _LONGEST_VALUE = 2**16
 
 
 def commands(text: str, variables: dict[str, str]) -> Iterator[list[str]]:
-    """The words of each command. The caller may change `variables` between two. A here-document is a last word."""
+    """Yields each command's words, with any here-document last. The caller may change `variables` between two."""
     branches: list[bool | None] = []  # whether each open `if` is taken, or None if only a shell can tell
     is_skipped = False
     for words, end in _simple_commands(_PROMPT.sub("", text), variables):
@@ -61,7 +61,8 @@ def commands(text: str, variables: dict[str, str]) -> Iterator[list[str]]:
 
 
 def _test(words: list[str]) -> bool | None:
-    if words[:1] not in (["["], ["[["]) or LIVE in "".join(words):
+    """Evaluates a simple `[ … ]` test. Returns None for any other command."""
+    if words[:1] not in (["["], ["[["]) or UNEXPANDED in "".join(words):
         return None
     match words[1:-1]:
         case ["-n" | "-z" as test, *value] if len(value) < 2:
@@ -72,7 +73,7 @@ def _test(words: list[str]) -> bool | None:
 
 
 def _simple_commands(text: str, variables: dict[str, str]) -> Iterator[tuple[list[str], str]]:
-    """Each with what ends it."""
+    """Yields each command's words, and the operator that ends it."""
     words: list[str] = []
     for token in _TOKEN.finditer(text + "\n;"):
         if token["array"]:
@@ -91,15 +92,20 @@ def _simple_commands(text: str, variables: dict[str, str]) -> Iterator[tuple[lis
             words = []
 
 
-def spelt(word: str) -> str:
-    """The word for a shell."""
-    parts = word.replace(_BREAK, " ").split(LIVE)
+def is_named_in(variable: str, text: str) -> bool:
+    """Whether the text refers to the variable, as a POSIX shell, cmd or Kubernetes would."""
+    return variable in text and bool(re.search(rf"(?:\$[{{(]?|%){re.escape(variable)}\b", text))
+
+
+def shell_quoted(word: str) -> str:
+    """Quotes a word for a shell, apart from what was left unexpanded in it."""
+    parts = word.replace(_BREAK, " ").split(UNEXPANDED)
     return "".join(part if at % 2 or not part else shlex.quote(part) for at, part in enumerate(parts)) or "''"
 
 
 def _value(piece: str, variables: dict[str, str], *, first: bool) -> str:
     if len(piece) == 1:
-        return LIVE + piece + LIVE if piece == "*" or (piece == "~" and first) else piece
+        return UNEXPANDED + piece + UNEXPANDED if piece == "*" or (piece == "~" and first) else piece
     if piece.startswith("$'"):
         return codecs.decode(piece[2:-1].encode("latin-1", "backslashreplace"), "unicode_escape", "replace")
     if piece[0] == "'":
@@ -109,8 +115,8 @@ def _value(piece: str, variables: dict[str, str], *, first: bool) -> str:
     if piece[0] == "$":
         value = _expanded(piece, variables)
         if value is None:
-            return LIVE + piece + LIVE
-        return value if LIVE in value else re.sub(r"\s+", _BREAK, value)
+            return UNEXPANDED + piece + UNEXPANDED
+        return value if UNEXPANDED in value else re.sub(r"\s+", _BREAK, value)
     return "" if piece[-1] == "\n" else piece if piece[1].isalnum() else piece[1]  # C:\models keeps its backslash
 
 
@@ -119,7 +125,7 @@ def _in_double_quotes(text: str, variables: dict[str, str]) -> str:
         if found[0][0] == "\\":
             return found[0][1].strip("\n")
         value = _expanded(found[0], variables)
-        return f'{LIVE}"{found[0]}"{LIVE}' if value is None else value
+        return f'{UNEXPANDED}"{found[0]}"{UNEXPANDED}' if value is None else value
 
     return re.sub(rf'\\[$`"\\\n]|{_EXPANSION}', replace, text)
 

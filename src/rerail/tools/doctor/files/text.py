@@ -33,5 +33,5 @@ def read_text(path: Path, megabytes: int = 64, *, errors: str = "strict") -> str
 
 
 def unfenced(text: str) -> str:
-    """The code blocks of something pasted from an issue, or else all of it."""
+    """Returns the code blocks of something pasted from an issue, or else all of it."""
     return "".join(_FENCED.findall(text)) or text

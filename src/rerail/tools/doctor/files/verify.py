@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from signal import SIGINT
@@ -12,7 +12,7 @@ from rerail.report.words import counted
 from rerail.tools.doctor.files.huggingface import siblings
 from rerail.tools.doctor.files.signals import on_signals
 from rerail.tools.doctor.files.text import read_text
-from rerail.tools.doctor.findings import Cause, Findings, Note, Strength
+from rerail.tools.doctor.findings import LIKELY, SHOWN, Cause, Finding, NotTested, RuledOut
 from rerail.tools.errors import ToolError
 from rerail.tools.progress import progress
 
@@ -25,30 +25,28 @@ _LISTED = (  # as sha256sum and git lfs write it, as BSD does, and as a table ha
 _WEIGHTS = (".safetensors", ".gguf")
 
 
-def verify(model: Path, against: str) -> Findings:
-    """`against` is a file, or OWNER/NAME with an optional @REVISION."""
+def verify(model: Path, against: str) -> Iterator[Finding]:
+    """Compares the model's files with `against`: a file of checksums, or OWNER/NAME with an optional @REVISION."""
     folder = model if model.is_dir() else model.parent
     sums = _on_hub(against) if _is_repository(against) else _listed(Path(against))
     ours = [path for path in sorted(folder.rglob("*")) if path.is_file()] if model.is_dir() else siblings(model)
     expected = {path: sum for path in ours if path.is_file() and (sum := _sum_of(path.relative_to(folder), sums))}
     if not expected:
         raise ToolError(f"{against} names none of the files of {model}. Check that they belong together.")
-    hashes, findings = _hashes(expected), Findings()
+    hashes = _hashes(expected)
     differing = [path for path, sum in hashes.items() if sum != expected[path]]
     # A repository has other formats too, so only the other shards of a file that we have count as missing.
     wanted = {shard for path in expected for shard in siblings(path) if _sum_of(shard.relative_to(folder), sums)}
     missing = sorted(wanted - expected.keys())
     if differing or missing:
-        findings.causes.append(_damage(against, differing, missing))
+        yield _damage(against, differing, missing)
     unchecked = [path for path in ours if path not in hashes and (path in expected or path.suffix in _WEIGHTS)]
     if unchecked:
         why = "the check was interrupted" if len(hashes) < len(expected) else f"{against} has no checksum for them"
         left = f"{counted(len(unchecked), 'file')}, such as {unchecked[0].name}, went unchecked: {why}."
-        findings.not_tested.append(Note("corrupt-files", left))
-    elif not findings.causes:
-        matching = counted(len(hashes), "file")
-        findings.ruled_out.append(Note("corrupt-files", f"The checksums of {matching} match {against}."))
-    return findings
+        yield NotTested("corrupt-files", left)
+    elif not (differing or missing):
+        yield RuledOut("corrupt-files", f"The checksums of {counted(len(hashes), 'file')} match {against}.")
 
 
 def _damage(against: str, differing: list[Path], missing: list[Path]) -> Cause:
@@ -56,8 +54,8 @@ def _damage(against: str, differing: list[Path], missing: list[Path]) -> Cause:
     named = [*faults[:_MOST_NAMED], f"and {len(faults) - _MOST_NAMED} more"] if faults[_MOST_NAMED:] else faults
     evidence = f"Against {against}, {', '.join(named)}."
     if missing or any(path.suffix in _WEIGHTS or path.stat().st_size > _MEGABYTE for path in differing):
-        return Cause("corrupt-files", Strength.SHOWN, evidence, "Download these files again.")
-    return Cause("corrupt-files", Strength.LIKELY, evidence, "Download these again, unless you edited them yourself.")
+        return Cause("corrupt-files", SHOWN, evidence, "Download these files again.")
+    return Cause("corrupt-files", LIKELY, evidence, "Download these again, unless you edited them yourself.")
 
 
 def _is_repository(against: str) -> bool:
@@ -87,14 +85,17 @@ def _on_hub(named: str) -> dict[str, str]:
 
 
 def _sum_of(path: Path, sums: dict[str, str]) -> str:
-    """A list may have been made in another folder, so the end of a name is enough if no other name ends so."""
+    """Looks up a file's checksum. The list may be of another folder, so the end of a name is enough if unique."""
     name = path.as_posix()
     ending = {sum for listed, sum in sums.items() if listed.endswith("/" + name)} if name not in sums else {sums[name]}
     return ending.pop() if len(ending) == 1 else ""
 
 
 def _hashes(expected: dict[Path, str]) -> dict[Path, str]:
-    """Ctrl-C keeps those that are done."""
+    """Hashes several files at a time, and after Ctrl-C returns those that are done.
+
+    `huggingface_hub.verify_repo_checksums` does neither, shows no progress, and cannot check one GGUF of a folder.
+    """
     hashes: dict[Path, str] = {}
     stop, lock = Event(), Lock()
 

@@ -1,4 +1,4 @@
-"""The smallest part of a request that still fails in the same way."""
+"""Finds the smallest part of a request that still fails in the same way."""
 
 from collections.abc import Iterator
 from math import ceil
@@ -8,49 +8,47 @@ from msgspec.structs import replace
 from rerail.guard.wire import CODECS
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import Request
-from rerail.tools.doctor.bench import Bench
-from rerail.tools.doctor.outcome import Outcome, failed, typical
-from rerail.tools.doctor.replay.replay import Replay
+from rerail.tools.doctor.context import Experiment, ExperimentContext
+from rerail.tools.doctor.findings import Case, Fact, Revision
+from rerail.tools.doctor.outcome import failed, typical
+from rerail.tools.doctor.replay import Replay
 
 _SHORTEST_TEXT = 200  # characters
 _MOST_TRIES = 12
 
 
-async def shrink(replay: Replay, bench: Bench) -> None:
-    if replay.rate.failures < 2 or bench.has_found("prefix-cache") or not replay.ask.translates:
+async def run(replay: Replay, context: ExperimentContext) -> Experiment:
+    if not replay.is_reproduced or context.has_found("prefix-cache") or not replay.request.translates:
         return
-    path, body = replay.ask.as_chat
-    symptom, tries = typical(replay.outcomes).symptom, min(ceil(2 / replay.rate.value), _MOST_TRIES)
-
-    async def failure_of(candidate: Json) -> Outcome | None:
-        for _ in range(tries):
-            if bench.seconds <= 0:
-                break
-            if failures := failed(await replay.way(bench, Request(path, candidate))(bench.seed()), [symptom]):
-                return failures[0]
-        return None
-
+    whole, (path, body) = replay.request, replay.request.as_chat
     candidates = _smaller(body)
-    while bench.seconds > 0 and (candidate := next(candidates, None)):
-        if smaller := await failure_of(candidate):
-            _keep(replay, bench, smaller)
-            candidates = _smaller(candidate)
+    while context.seconds_left > 0 and (candidate := next(candidates, None)):
+        if not (failure := await _failure_of(Request(path, candidate), replay, context)):
+            continue
+        replay.smallest, candidates = failure, _smaller(candidate)
+        part = CODECS[path].request(candidate)
+        size = f"about {part.estimated_prompt_tokens:,} of its {whole.estimated_prompt_tokens:,} tokens"
+        if whole.messages:
+            size += f", in {len(part.messages)} of its {len(whole.messages)} messages"
+        yield Fact("Smallest request that fails", size)
+        for cause in context.causes:
+            if cause.case and cause.case.private:
+                yield Revision(cause, replace(cause, case=failure))
 
 
-def _keep(replay: Replay, bench: Bench, smaller: Outcome) -> None:
-    replay.smallest = smaller.exhibit
-    before, after = replay.ask, CODECS[smaller.case.path].request(smaller.case.bodies[0])
-    sizes = f"about {after.estimated_prompt_tokens:,} of its {before.estimated_prompt_tokens:,} tokens"
-    turns = f", in {len(after.messages)} of its {len(before.messages)} messages" * bool(before.messages)
-    bench.findings.setup["Smallest request that fails"] = sizes + turns
-    bench.findings.causes[:] = [
-        replace(cause, case=smaller.exhibit) if cause.case and cause.case.private else cause
-        for cause in bench.findings.causes
-    ]
+async def _failure_of(request: Request, replay: Replay, context: ExperimentContext) -> Case | None:
+    """Sends a smaller request as often as it takes the whole one to fail twice."""
+    symptom = typical(replay.outcomes).symptom
+    for _ in range(min(ceil(2 / replay.rate.value), _MOST_TRIES)):
+        if context.seconds_left <= 0:
+            break
+        if failures := failed(await replay.send(replay.case(context.seed(), request)), [symptom]):
+            return failures[0].example
+    return None
 
 
 def _smaller(body: Json) -> Iterator[Json]:
-    """Large cuts come first. Turns go whole, so that no tool result loses its call."""
+    """Yields cut-down bodies, the largest cuts first. Turns go whole, so no tool result loses its call."""
     if isinstance(prompt := body.get("prompt"), str):
         yield from (body | {"prompt": half} for half in _halves(prompt))
     messages = body.get("messages") or []
@@ -70,7 +68,7 @@ def _smaller(body: Json) -> Iterator[Json]:
 
 
 def _without_runs(messages: list[Json], starts: list[int]) -> Iterator[list[Json]]:
-    """Without all the turns but the last, then without each half of them, each quarter, and so on."""
+    """Leaves out all the turns but the last, then each half of them, each quarter, and so on."""
     run = len(starts) - 1
     while run > 0:
         for first in range(0, len(starts) - 1, run):

@@ -10,48 +10,45 @@ from pprint import pformat
 
 from rerail.guard.wire.events import Json
 from rerail.proxy.service.redaction import Redactor
-from rerail.tools.doctor.findings import Case, Cause, Note
-from rerail.tools.doctor.outcome import DEGENERATE, nouns_in
+from rerail.tools.doctor.findings import Case, Cause, NextStep
+from rerail.tools.doctor.outcome import DEGENERATE, DISTINCT_ENDING, hangs_up, nouns_in
 from rerail.tools.doctor.repro.stand_in import stand_in
 from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import Server
 
 _PLACE = "CASE: dict[str, Any] = {}"
-_CANARY, _BAD_TEXT = 30, 120  # characters
+_BAD_TEXT = 120  # characters
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 1000
 
 
-def write_repro(path: Path, causes: Sequence[Cause], server: Server, *, private: bool = False) -> Note:
-    """For the first of the ranked causes that has a case. The user's text goes in only if `private`."""
-    shown = [(cause, cause.case) for cause in causes if cause.case]
-    if not shown:
-        return Note("No script was written", "No request failed, so there is nothing to reproduce.")
-    alike = (pair for pair in shown if pair[0].id == shown[0][0].id and (private or not pair[1].private))
-    cause, case = next(alike, shown[0])
+def write_repro(path: Path, causes: Sequence[Cause], server: Server, *, private: bool = False) -> NextStep:
+    """Writes the script for the first cause that has a case. The user's text goes in only if `private`."""
+    cause = next((cause for cause in causes if cause.case), None)
+    if not cause or not (case := cause.case):
+        return NextStep("No script was written", "No request failed, so there is nothing to reproduce.")
     withheld = case.private and not private
     data = _data(cause, case, server, withheld=withheld)
     script = files(__name__).joinpath("script.py").read_text("utf-8")
-    source = re.sub(r"  # (?:noqa|type):.*", "", script).replace(
-        _PLACE, f"CASE = {pformat(data, width=113, sort_dicts=False)}"
-    )
+    script = re.sub(r"  # (?:noqa|type):.*", "", script)
+    source = script.replace(_PLACE, f"CASE = {pformat(data, width=113, sort_dicts=False)}")
     try:
         path.write_text(source, "utf-8")
     except OSError as error:
         raise ToolError(f"Cannot write {path}: {error.strerror}.") from None
-    caveat = ", with made-up text in place of yours, so it may not fail; --private keeps yours" * withheld
-    return Note(f"Reproduce it{caveat}", f"python3 {path}")
+    caveat = ", with made-up text in place of yours, so it may not fail; --private keeps yours" if withheld else ""
+    return NextStep(f"Reproduce it{caveat}", f"python3 {path}")
 
 
 def _data(cause: Cause, case: Case, server: Server, *, withheld: bool) -> Json:
-    """Plain values only, so that their `repr` is nothing but a literal."""
+    """Returns the script's CASE, in plain values whose `repr` is nothing but a literal."""
     redactor = Redactor(server.client.headers)
     answers = case.answers or (case.expected,) * len(case.bodies)
     requests = [
         {
             "body": json.loads(redactor.request(stand_in(body) if withheld else body)) | {"stream": not case.whole},
             "expected_words": sorted(nouns_in(answer)) if case.expected else [],
-            "canary": answer[-_CANARY:] if case.concurrency > 1 else "",
-            "hangs_up": case.concurrency > 1 and index % 4 == 1,  # frees a slot in the middle of the others
+            "canary": answer[-DISTINCT_ENDING:] if case.concurrency > 1 else "",
+            "hangs_up": case.concurrency > 1 and hangs_up(index),
         }
         for index, (body, answer) in enumerate(zip(case.bodies, answers, strict=True))
     ]

@@ -13,7 +13,7 @@ _PICTURES = ("image", "image_url", "input_image")
 
 
 def stand_in(value: Any, name: str = "") -> Any:
-    """One text always gets one stand-in, so requests that shared a prefix still do."""
+    """Replaces every text in a body. Equal texts get equal stand-ins, so requests that shared a prefix still do."""
     if name in _SCHEMAS or (name == "format" and isinstance(value, dict) and "properties" in value):
         return {"type": "object", "properties": {}}
     if name == "arguments" or (name == "input" and isinstance(value, dict)):

@@ -6,32 +6,33 @@ belongs to and what is off in it. With a `Launcher`, we do the restarts ourselve
 
 import shlex
 import sys
+from collections.abc import Iterator
 
-from rerail.report.words import printable
+from rerail.report import Rate, printable
 from rerail.tools.doctor.files import Setup
-from rerail.tools.doctor.findings import Arm, Case, Findings, Note, Strength
+from rerail.tools.doctor.findings import Case, Fact, Findings, NextStep, NotTested
 from rerail.tools.doctor.restarts.launcher import Launcher
-from rerail.tools.doctor.restarts.memory import Memory, Result
 from rerail.tools.doctor.restarts.probe import first_rate, later_rate
+from rerail.tools.doctor.restarts.saved import Restart, SavedSearch
+from rerail.tools.doctor.restarts.search import conclusions, is_cure
 from rerail.tools.doctor.restarts.suspects import OFTEN, names, suspects_in, without
-from rerail.tools.doctor.restarts.verdict import is_cure, verdict
 from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import Server
 
-__all__ = ["Launcher", "advise", "narrow"]
+__all__ = ["Launcher", "advice", "narrow"]
 
 _HADAMARD = "First make the two files with OSCAR's compute_kv_rotation.py --method hadamard. "
 
 
-def advise(setup: Setup, findings: Findings) -> None:
-    """The first restart, when there is no failure at hand by which to judge it."""
+def advice(setup: Setup) -> Iterator[NextStep]:
+    """Suggests the first restart, when there is no failure at hand by which to judge it."""
     suspects = suspects_in(setup)
     usual = [suspect for suspect in suspects if suspect.round == OFTEN and not suspect.within]
     if usual and setup.launch.script:
-        script = without(setup.launch, usual).keyless().script
-        findings.next_steps.append(Note(f"Restart without {names(usual)}, and see whether it still fails", script))
+        script = without(setup.launch, usual).without_keys().script
+        yield NextStep(f"Restart without {names(usual)}, and see whether it still fails", script)
     if parts := [f"{part.name}: {part.remedy(setup.launch)}" for part in suspects if part.within]:
-        findings.next_steps.append(Note("If a 16-bit cache cures it, go back and try each of these", "\n".join(parts)))
+        yield NextStep("If a 16-bit cache cures it, go back and try each of these", "\n".join(parts))
 
 
 async def narrow(
@@ -42,49 +43,45 @@ async def narrow(
     seconds: float,
     launcher: Launcher | None = None,
 ) -> None:
-    """Judges the running server, and goes on as far as it can. `findings` has the results even after Ctrl-C.
+    """Measures the running server, and does or names the next restarts. Adds to `findings` even after Ctrl-C.
 
     `case` is the failure, which a marked launch remembers unless it is private. `seconds` bounds its first replay.
     """
     id, _, off = setup.launch.mark.partition("-")
-    memory = Memory(id) if id else Memory.begin(setup, case) if case else None
-    case = (memory and memory.start.case) or case
-    if not memory or not case:
+    saved = SavedSearch(id) if id else SavedSearch.begin(setup, case) if case else None
+    case = (saved and saved.start.case) or case
+    if not saved or not case:
         raise ToolError("This search is judged by your own request, which is not stored. Give the same --request.")
     if id:
-        await _measure(memory, int(off, 16), server, case)
-    elif 0 not in memory.results:
+        await _measure(saved, int(off, 16), server, case)
+    elif 0 not in saved.results:
         first = await first_rate(server, case, seconds)
-        if not is_cure(first, Arm("", 0, first.trials)):
-            rare = f"Replayed, it failed in {first.failures} of {first.trials} trials: too few to judge a restart by."
-            findings.not_tested.append(Note("restart", f"{rare} Raise --budget."))
-            return advise(setup, findings)
-        memory.add(Result(0, first.failures, first.trials))
+        if not is_cure(first, Rate(0, first.replies)):
+            rare = f"Replayed, it failed in {first.failures} of {first.replies} trials: too few to judge a restart by."
+            findings.add(NotTested("restart", f"{rare} Raise --budget."), *advice(setup))
+            return
+        saved.add(Restart(0, first.failures, first.replies))
     try:
-        while launcher and (bits := verdict(memory, case)[1]) is not None:
-            print(printable(f"Restarting without {names(memory.members(bits))}"), file=sys.stderr)
-            if error := await launcher.start(memory.launch(bits)):
-                memory.add(Result(bits, error=error))
+        while launcher and (bits := conclusions(saved, case)[1]) is not None:
+            print(printable(f"Restarting without {names(saved.members(bits))}"), file=sys.stderr)
+            if error := await launcher.start(saved.launch(bits)):
+                saved.add(Restart(bits, error=error))
             else:
-                await _measure(memory, bits, server, case)
+                await _measure(saved, bits, server, case)
     finally:
-        _conclude(memory, case, findings)
+        _conclude(saved, case, findings)
 
 
-async def _measure(memory: Memory, bits: int, server: Server, case: Case) -> None:
-    later = await later_rate(server, case, memory.arm(0))
-    memory.add(Result(bits, later.failures, later.trials, "" if later.trials else "It answered no request."))
+async def _measure(saved: SavedSearch, bits: int, server: Server, case: Case) -> None:
+    later = await later_rate(server, case, saved.arm(0).rate)
+    saved.add(Restart(bits, later.failures, later.replies, "" if later.replies else "It answered no request."))
 
 
-def _conclude(memory: Memory, case: Case, findings: Findings) -> None:
-    found, bits = verdict(memory, case)
-    if found.causes:  # the other suspects for this failure were only guesses
-        kept = (one for one in findings.causes if one.strength == Strength.SHOWN or one.case not in (case, None))
-        findings.causes, found.causes = [*found.causes, *kept], []
-    findings.add(found)
-    arms = map(memory.arm, memory.results)
-    findings.setup["Restarts"] = "\n".join(f"{arm.failures} of {arm.trials} failed, {arm.name}" for arm in arms)
+def _conclude(saved: SavedSearch, case: Case, findings: Findings) -> None:
+    found, bits = conclusions(saved, case)
+    counts = (f"{arm.failures} of {arm.trials} failed, {arm.name}" for arm in map(saved.arm, saved.results))
+    findings.add(*found, Fact("Restarts", "\n".join(counts)))
     if bits is not None:
-        script, path = memory.launch(bits).keyless().script, shlex.quote(str(memory.write_script(bits)))
-        step = f"Restart without {names(memory.members(bits))}, then run the doctor again with --launch {path}"
-        findings.next_steps.append(Note(_HADAMARD * ("_hadamard.pt" in script) + step, script))
+        script, path = saved.launch(bits).without_keys().script, shlex.quote(str(saved.write_script(bits)))
+        step = f"Restart without {names(saved.members(bits))}, then run the doctor again with --launch {path}"
+        findings.add(NextStep(_HADAMARD + step if "_hadamard.pt" in script else step, script))

@@ -13,13 +13,12 @@ from dataclasses import replace
 from typing import Self
 
 from rerail.guard.engines.client import Client
-from rerail.guard.masking import masked
 from rerail.tools.doctor.files.launch import Launch
 from rerail.tools.doctor.files.signals import on_signals
 from rerail.tools.errors import ToolError
 
 _LOADING_SECONDS, _ENDING_SECONDS, _POLL_SECONDS = 3600, 30, 0.05
-_LAST_WORDS = 400  # characters of its output
+_QUOTED = 400  # characters at the end of its output
 _DETACHES = re.compile(r"-[dit]+|--(?:detach|interactive|tty|rm|restart=.*)")
 
 
@@ -31,7 +30,7 @@ class Launcher:
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
-        """The server must not outlive us, so being told to end counts as Ctrl-C."""
+        """Treats SIGTERM and SIGHUP as Ctrl-C from here on, since the server must not outlive us."""
         if os.name != "posix":
             raise ToolError("--restart needs Linux or macOS. Without it, the doctor prints each restart for you.")
         self._exits.enter_context(on_signals(lambda: signal.raise_signal(signal.SIGINT), signal.SIGTERM, signal.SIGHUP))
@@ -42,7 +41,7 @@ class Launcher:
         self._exits.close()
 
     async def start(self, launch: Launch) -> str:
-        """Gives nothing once the server is ready, or else why it is not."""
+        """Starts the server and waits until it is ready. Returns why it did not start, or an empty string."""
         self._check(launch)
         self.stop()
         if (await self._client.ask("/v1/models")).status:
@@ -62,12 +61,12 @@ class Launcher:
                     return ""
                 await asyncio.sleep(_POLL_SECONDS)
             self.stop()
-            output.seek(max(0, output.seek(0, os.SEEK_END) - 10 * _LAST_WORDS))
-            said = masked(" ".join(output.read().decode(errors="replace").split()))[-_LAST_WORDS:]
+            output.seek(max(0, output.seek(0, os.SEEK_END) - 10 * _QUOTED))
+            said = launch.mask_keys(" ".join(output.read().decode(errors="replace").split()))[-_QUOTED:]
         return f"It ended with status {process.returncode}" + (f", and said: {said}" if said else ".")
 
     def _check(self, launch: Launch) -> None:
-        """Refuses now what would never answer."""
+        """Raises ToolError for a launch that could never answer at our URL."""
         port = launch.flags.get("port", "")
         if not (launch.program or launch.container):
             raise ToolError("--restart needs the command that starts the server, and --launch has only variables.")
@@ -99,7 +98,7 @@ class Launcher:
 
 
 def _attached(launch: Launch) -> Launch:
-    """A container in the foreground hears our signal, and leaves its name free for the next."""
+    """Keeps a container in the foreground, so that it gets our signal and leaves its name free for the next."""
     if not launch.container:
         return launch
     *words, image = launch.container

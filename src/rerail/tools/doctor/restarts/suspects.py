@@ -41,7 +41,7 @@ class Suspect:
         return launch.without(self.drop).with_(*self.settings(launch))
 
     def remedy(self, launch: Launch) -> str:
-        """The change, in words."""
+        """Describes the change to the launch in words."""
         kept = launch.without(self.drop)
         dropped = [option[0] for option in launch.options if option not in kept.options]
         dropped += [name for name, value in launch.env.items() if value != kept.env[name]]
@@ -60,9 +60,8 @@ def _of_oscar(part: str, *settings: str, when: Callable[[Setup], object] = lambd
 
 
 def _has_several_gpus(s: Setup) -> bool:
-    return (s.stated("tensor_parallel_size") or 1) > 1 or bool(
-        s.launch.flags.keys() & {"split_mode", "ts", "tensor_split"}
-    )
+    is_split = any(flag in s.launch.flags for flag in ("split_mode", "ts", "tensor_split"))
+    return is_split or (s.stated("tensor_parallel_size") or 1) > 1
 
 
 def _uses_lloyd_max(s: Setup) -> bool:
@@ -133,12 +132,18 @@ SUSPECTS = (
 
 
 def suspects_in(setup: Setup) -> list[Suspect]:
-    """Those that are on, and then each flag that we know nothing of."""
+    """Lists the features that are on, and each flag that we know nothing of, in the order in which they are tried."""
     launch = setup.launch
     known = [s for s in SUSPECTS if s.when(setup) and (s.within or _differs(launch, s.removed_from(launch)))]
     rest = (option[0] for option in without(launch, known).options if option in launch.options)
     unknown = [flag for flag in dict.fromkeys(rest) if not _NEEDED_OR_HARMLESS.search(name_of(flag))]
     return sorted([*known, *map(named, unknown)], key=lambda suspect: suspect.round)
+
+
+def switches(cause: CauseId, engine: str) -> str:
+    """Lists the settings with which an engine switches off the suspects for a cause."""
+    settings = (suspect.off.get(engine) for suspect in SUSPECTS if suspect.cause == cause)
+    return ", or ".join(setting.replace(", ", " ") for setting in settings if setting)
 
 
 def named(name: str) -> Suspect:

@@ -92,7 +92,7 @@ class Formats:
                     source.formats.append(format.name)
                 source.replies += reply.passages is not None
                 source.unanswered += reply.passages is None
-                reply.source = source.name
+                reply.source, reply.agent_api = source.name, format.agent_api if format else ""
                 yield reply
         except msgspec.MsgspecError:
             source.skip(self._line, f"misshapen for {format and format.name}")

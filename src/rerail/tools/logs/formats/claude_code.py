@@ -88,6 +88,7 @@ def _continues(reply: _OpenReply, message: Json, blocks: list[Json], usage: Usag
 
 class ClaudeCode(Format):
     name = "Claude Code"
+    agent_api = "/v1/messages"
     needs_order = True
 
     def __init__(self) -> None:

@@ -17,6 +17,7 @@ class CodexRollout(Format):
     """A reply is a run of the model's items. Its count of tokens follows it, at times after the tools' results."""
 
     name = "Codex"
+    agent_api = "/v1/responses"
     needs_order = True
 
     def __init__(self) -> None:
@@ -75,6 +76,7 @@ class CodexExec(Format):
     """The output of `codex exec --json`, which has no prompts, and only totals of tokens."""
 
     name = "Codex"
+    agent_api = "/v1/responses"
     needs_order = True
 
     def __init__(self) -> None:

@@ -10,6 +10,7 @@ class Format:
 
     name: str
     mark = ""  # a field that only its records have
+    agent_api = ""  # the path of the API that the agent uses, if this is an agent's transcript
     needs_order = False  # whether a record's meaning depends on those before it
 
     def matches(self, record: Json) -> bool:

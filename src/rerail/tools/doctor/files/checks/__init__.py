@@ -1,1 +1,1 @@
-"""Static checks. Each module's `check` takes the setup and gives suspects."""
+"""Static checks. Each module's `check` takes the setup and yields its findings."""

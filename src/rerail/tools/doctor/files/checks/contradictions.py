@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from rerail.tools.doctor.files.launch import name_of
 from rerail.tools.doctor.files.setup import Setup
-from rerail.tools.doctor.files.shell import LIVE
-from rerail.tools.doctor.findings import Cause, Strength
+from rerail.tools.doctor.files.shell import UNEXPANDED
+from rerail.tools.doctor.findings import HINT, SHOWN, Cause
 
 _ENGINE_START = re.compile(r"(?:SGLANG|VLLM|OLLAMA|LLAMA_ARG|COLI|GGML)_")
 # Engines size these to the machine, or use the same word for other things.
-_FREE = re.compile(
+_NOT_COMPARED = re.compile(
     r"mem|thread|port|host|seed|batch|_bs$|chunked_prefill_size|max_(?:running|total|num)|page_size|block_size|layers"
     r"|key|token$|secret|timeout|level|debug|name|path|dir"
     r"|^(?:model|device|quantization|tokenizer|keep_alive|fit|n|t|temperature)$"
@@ -24,7 +24,7 @@ _SAME = _BOOLEANS | {"half": "float16", "fp16": "float16", "bf16": "bfloat16", "
 def check(setup: Setup) -> Iterator[Cause]:
     logged = setup.log.settings
     for spelling, name, value in _asked(setup):
-        if _FREE.search(name_of(_ENGINE_START.sub("", name))) and "CHECK" not in name:
+        if _NOT_COMPARED.search(name_of(_ENGINE_START.sub("", name))) and "CHECK" not in name:
             continue
         for values in (logged[key] for key in _logged_as(name, setup) if key in logged):
             if not any(_agree(name, meant, other) for other in values for meant in _meanings(name, value, setup)):
@@ -32,13 +32,13 @@ def check(setup: Setup) -> Iterator[Cause]:
                 fix = f"Find what overrides {spelling}, such as a wrapper script, a service file or an older process."
                 # An engine may print its own name for a backend or an algorithm.
                 is_a_name = value[0].isalpha() and value.lower() not in _SAME and "type" not in name.lower()
-                yield Cause("setting-ignored", Strength.HINT if is_a_name else Strength.SHOWN, evidence, fix)
+                yield Cause("setting-ignored", HINT if is_a_name else SHOWN, evidence, fix)
                 break
 
 
 def _asked(setup: Setup) -> Iterator[tuple[str, str, str]]:
-    """Each setting as it was spelt, its name and its value. A log may echo the variables of its own launch."""
-    launch = setup.launch
+    """Yields each setting as it was spelt, with its name and value. A log may echo the variables of its launch."""
+    launch = setup.launch.without_keys()  # the log may hold an older key, which we would not know to mask
     variables = {name: [*values][-1] for name, values in setup.log.settings.items()} | launch.unseen | launch.env
     yield from (
         (f"{name}={value}", name, value) for name, value in variables.items() if value and _ENGINE_START.match(name)
@@ -49,7 +49,7 @@ def _asked(setup: Setup) -> Iterator[tuple[str, str, str]]:
 
 
 def _logged_as(name: str, setup: Setup) -> list[str]:
-    """A variable goes by its own name, or by its last words: SGLANG_OSCAR_K_CLIP_RATIO is `k_clip`."""
+    """Lists the names under which a log may print a setting: SGLANG_OSCAR_K_CLIP_RATIO may be `k_clip`."""
     if not name.isupper() or name.startswith("OLLAMA_"):  # Ollama's runners print figures of their own
         return [name]
     words = _ENGINE_START.sub("", name).lower().split("_")
@@ -62,16 +62,16 @@ def _logged_as(name: str, setup: Setup) -> list[str]:
 
 
 def _meanings(name: str, value: str, setup: Setup) -> list[str]:
-    """llama.cpp may print only a slot's share of the context."""
+    """Lists the values that a log may print for this one. llama.cpp may print a slot's share of the context."""
     is_shared = setup.engine == "llamacpp" and name_of(name.removeprefix("LLAMA_ARG_")) == "context_length"
-    return [value, str(setup.slot)] if is_shared else [value]
+    return [value, str(setup.context_per_request)] if is_shared else [value]
 
 
 def _agree(name: str, asked: str, logged: str) -> bool:
-    """Values that cannot be compared agree."""
+    """Whether two spellings mean the same value. Those that cannot be compared count as the same."""
     ours, theirs = (_SAME.get(value.lower(), value.lower()) for value in (asked, logged))
     leaves_choice = ours in ("auto", "-1") or (asked == "0" and not name.isupper() and logged.lower() not in _BOOLEANS)
-    if leaves_choice or LIVE in asked or theirs == "auto" or not re.fullmatch(r"[\w.+-]+", ours):
+    if leaves_choice or UNEXPANDED in asked or theirs == "auto" or not re.fullmatch(r"[\w.+-]+", ours):
         return True
     numbers = [float(value) for value in (ours, theirs) if re.fullmatch(r"-?\d+\.?\d*(?:e[+-]?\d+)?", value)]
     if len(numbers) == 2:

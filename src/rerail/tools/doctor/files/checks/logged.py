@@ -1,12 +1,11 @@
-"""Lines of the log that warn."""
+"""Warnings in the server's log that point to a cause."""
 
 import re
 from collections.abc import Iterator
 
 from rerail.tools.doctor.files.setup import Setup
-from rerail.tools.doctor.findings import Cause, CauseId, Strength
+from rerail.tools.doctor.findings import HINT, LIKELY, Cause, CauseId, Strength
 
-HINT, LIKELY = Strength.HINT, Strength.LIKELY
 _COLIBRI = (
     "Upgrade colibri past v1.1.1, whose API then stops at <|user|> and <|observation|>. Until then, start it with "
     "COLI_SERVE_ALL_STOPS=1, which may cut a tool call short."
@@ -16,7 +15,7 @@ _RECONVERT = "Upgrade the engine, or serve another producer's build."
 # fmt: off
 _LINES: tuple[tuple[CauseId, Strength, str, str, str], ...] = (
     ("stop-set", LIKELY, r"(?<!batched )serve mode: filtered \d+ non-EOS",
-     "Most tokens that end a turn are not armed", _COLIBRI),
+     "Most tokens that end a turn are no stops", _COLIBRI),
     ("stop-set", HINT, r"filtered \d+ non-EOS stop", "Only the API layer stops at role markers", _COLIBRI),
     ("overflow-fp16", HINT, r"Casting torch.bfloat16 to torch.float16|Falling back to (?:torch.)?float16",
      "A bfloat16 model runs in float16", "--dtype bfloat16, or float32 where the device lacks it."),

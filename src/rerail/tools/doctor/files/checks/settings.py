@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from rerail.tools.doctor.files.launch import is_on
 from rerail.tools.doctor.files.setup import Setup
-from rerail.tools.doctor.findings import Cause, CauseId, Strength
+from rerail.tools.doctor.findings import HINT, LIKELY, Cause, CauseId, Strength
 
-HINT, LIKELY = Strength.HINT, Strength.LIKELY
 _SMALL_CONTEXTS = {"llamacpp": 1536, "ollama": 2048}  # Ollama cuts a longer prompt without a word
 _OVERFLOWS = re.compile(r"gemma|glm-?4(?:\b(?!\.)|-\w+-0414)", re.I)
 _PENALTY_LIMITS = {
@@ -35,7 +34,7 @@ def _strong_penalty(s: Setup) -> str:
     return ", ".join(f"{n} {s.stated(n):g}" for n, most in _PENALTY_LIMITS.items() if (s.stated(n) or 0) > most)
 
 
-def _reasons(s: Setup) -> bool:
+def _is_reasoning_model(s: Setup) -> bool:
     return "<think>" in s.model.template or "<|channel|>" in s.model.template
 
 
@@ -45,21 +44,19 @@ def _is_greedy(s: Setup) -> bool:
 
 
 def _beyond_training(s: Setup) -> str:
-    trained = s.model.config.get("max_position_embeddings")
-    scaled = s.model.config.get("factor") or re.search(r"rope.scal|rope.freq.scale|yarn", s.launch.script, re.I)
-    is_over = trained and not scaled and s.engine != "ollama" and s.slot > trained  # Ollama lowers it by itself
-    return f"{s.slot:,} tokens, and the model was trained to {trained:,}" if is_over else ""
+    trained = s.model.config.max_position_embeddings
+    scaled = s.model.config.factor or re.search(r"rope.scal|rope.freq.scale|yarn", s.launch.script, re.I)
+    is_over = 0 < trained < s.context_per_request and not scaled and s.engine != "ollama"  # Ollama lowers it by itself
+    return f"{s.context_per_request:,} tokens, and the model was trained to {trained:,}" if is_over else ""
 
 
 def _other_rope_base(s: Setup) -> str:
-    own, given = s.model.config.get("rope_theta"), s.stated("rope_freq_base")
-    if overridden := re.search(r"(?:rope_theta\W+|freq_base=float:)([\d.]+(?:e\d+)?)\b", s.launch.script):
-        given = float(overridden[1].rstrip("."))
-    return f"{given:g}" + (f", and the model's own is {own:g}" if own else "") if given and given != own else ""
-
-
-def _lacks_rope_base(s: Setup) -> bool:
-    return bool(s.model.config.get("rope_parameters")) and not s.model.config.get("rope_theta")
+    own, given = s.model.config.rope_theta, s.stated("rope_freq_base")
+    if overridden := re.search(r"(?:rope_theta\W+|freq_base=float:)(\d+(?:\.\d+)?(?:e\d+)?)", s.launch.script):
+        given = float(overridden[1])
+    if not given or given == own:
+        return ""
+    return f"{given:g}, and the model's own is {own:g}" if own else f"{given:g}"
 
 
 def _lacks(s: Setup, flag: str, *engines: str) -> bool:
@@ -68,7 +65,7 @@ def _lacks(s: Setup, flag: str, *engines: str) -> bool:
 
 def _has_f16_attention(s: Setup) -> bool:
     types = {tensor.type for name, tensor in s.model.tensors.items() if ".attn_" in name}
-    return "F16" in types and bool(_OVERFLOWS.search(s.model.family) or s.model.source.get("dtype") == "bfloat16")
+    return "F16" in types and bool(_OVERFLOWS.search(s.model.family) or s.model.source.dtype == "bfloat16")
 
 
 def _lacks_pretokenizer(s: Setup) -> bool:
@@ -76,13 +73,13 @@ def _lacks_pretokenizer(s: Setup) -> bool:
 
 
 def _pads_with_eos(s: Setup) -> bool:
-    """Many sound models do, so only a fresh fine-tune is suspect."""
-    is_fresh = "unsloth_version" in s.model.config or (s.model.path and (s.model.path / "adapter_config.json").exists())
+    """Whether a fresh fine-tune pads with EOS. Many sound published models do so too."""
+    is_fresh = s.model.config.unsloth_version or (s.model.path and (s.model.path / "adapter_config.json").exists())
     return bool(is_fresh) and s.model.special.get("pad_token", "") == s.model.special.get("eos_token")
 
 
 def _oscar_below(s: Setup, **least: float) -> bool:
-    """OSCAR's code has defaults below the published settings."""
+    """Whether one of OSCAR's variables is below its limit. One that is unset counts, since the defaults are low."""
     values = {s.variable(f"SGLANG_{name}") or "0": limit for name, limit in least.items()}
     return s.is_oscar and any(re.fullmatch(r"\d*\.?\d+", v) and float(v) < limit for v, limit in values.items())
 
@@ -91,7 +88,7 @@ def _oscar_below(s: Setup, **least: float) -> bool:
 RULES = (
     Rule("overflow-fp16", LIKELY, lambda s: s.in_float16 and _OVERFLOWS.search(f"{s.model.family} {s.names}"),
          "The server computes in float16, in which this family overflows to NaN.", "--dtype bfloat16"),
-    Rule("overflow-fp16", HINT, lambda s: s.in_float16 and s.model.config.get("dtype") == "bfloat16",
+    Rule("overflow-fp16", HINT, lambda s: s.in_float16 and s.model.config.dtype == "bfloat16",
          "The model was saved in bfloat16 and runs in float16, whose range is far smaller.", "--dtype bfloat16"),
     Rule("overflow-fp16", HINT, lambda s: s.in_float16 and s.is_nvfp4,
          "NVFP4 kernels have overflowed in float16.", "--dtype bfloat16"),
@@ -105,7 +102,7 @@ RULES = (
          "The launch overrides the model's metadata: {}.", "Drop --override-kv, unless the publisher asks for it."),
     Rule("sampling", HINT, _flag("generation_config", "vllm"),
          "--generation-config vllm discards the model's sampling defaults.", "--generation-config auto"),
-    Rule("sampling", HINT, lambda s: _reasons(s) and _is_greedy(s),
+    Rule("sampling", HINT, lambda s: _is_reasoning_model(s) and _is_greedy(s),
          "The defaults ask for no sampling, and reasoning models loop when greedy.", "Use the model card's settings."),
     Rule("sampling", HINT, lambda s: (s.stated("temperature") or 0) >= 1.4 and s.stated("temperature"),
          "The default temperature is {}.", "Use the model card's settings."),
@@ -132,15 +129,16 @@ RULES = (
          "--reasoning-format none leaves reasoning and its tags in the answer.", "--reasoning-format auto"),
     Rule("context-length", LIKELY, _beyond_training,
          "A request may have {}.", "Serve no more than that, or add the publisher's RoPE scaling."),
-    Rule("context-length", LIKELY, lambda s: s.model.config.get("rope_theta") and _other_rope_base(s),
+    Rule("context-length", LIKELY, lambda s: s.model.config.rope_theta and _other_rope_base(s),
          "The launch sets the RoPE base to {}.", "Drop that setting."),
-    Rule("context-length", HINT, lambda s: not s.model.config.get("rope_theta") and _other_rope_base(s),
+    Rule("context-length", HINT, lambda s: not s.model.config.rope_theta and _other_rope_base(s),
          "The launch sets the RoPE base to {}.", "Drop that setting, unless the publisher asks for it."),
     Rule("context-length", HINT, _flag("rope_freq_scale", r"(?!1(\.0*)?$).+"),
          "The launch scales positions by {}.", "Drop --rope-freq-scale, unless the publisher asks for it."),
-    Rule("context-length", LIKELY, _lacks_rope_base,
+    Rule("context-length", LIKELY, lambda s: s.model.config.rope_parameters and not s.model.config.rope_theta,
          "rope_parameters in config.json has no rope_theta, so it falls back to 10,000.", "Copy the source model's."),
-    Rule("context-length", HINT, lambda s: s.slot <= _SMALL_CONTEXTS.get(s.engine, 0) and s.slot,
+    Rule("context-length", HINT,
+         lambda s: s.context_per_request <= _SMALL_CONTEXTS.get(s.engine, 0) and s.context_per_request,
          "Each request has only {} tokens of context.", "Raise the context, or run fewer slots."),
     Rule("context-length", HINT, _flag("allow_auto_truncate"),
          "--allow-auto-truncate cuts long prompts silently.", "Drop --allow-auto-truncate."),

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from rerail.tools.doctor.files.launch import is_on
 from rerail.tools.doctor.files.setup import Setup
-from rerail.tools.doctor.findings import Cause, Strength
+from rerail.tools.doctor.findings import HINT, LIKELY, Cause
 
 # The variables that bear on output, and others that people often set. Engines have hundreds more.
 _BY_START = {
@@ -49,20 +49,20 @@ def check(setup: Setup) -> Iterator[Cause]:
     for name, value in launch.env.items():
         if meant := meant_by(name):
             evidence = f"No engine that we know reads {name}. It looks like {meant}, misspelt."
-            yield Cause("setting-ignored", Strength.LIKELY, evidence, f"Write {meant}={value}, or drop it.")
+            yield Cause("setting-ignored", LIKELY, evidence, f"Write {meant}={value}, or drop it.")
     for name in launch.unseen.keys() & KNOWN.keys():
         if _OF_AN_ENGINE.match(name):
             lapse, fix = ("passed into the container", "-e") if launch.container else ("exported", "export")
             evidence = f"{name} is set but not {lapse}, so the server does not see it."
-            yield Cause("setting-ignored", Strength.LIKELY, evidence, f"{fix} {name}={launch.unseen[name]}")
+            yield Cause("setting-ignored", LIKELY, evidence, f"{fix} {name}={launch.unseen[name]}")
     for name, (danger, is_safe) in _SAFETY_CHECKS.items():
         if (value := setup.variable(name)) is not None and is_on(value) != is_safe:
             evidence = f"{name}={value} switches off the check for {danger}."
-            yield Cause("safety-check", Strength.HINT, evidence, f"{name}={int(is_safe)}, and heed what it then says.")
+            yield Cause("safety-check", HINT, evidence, f"{name}={int(is_safe)}, and heed what it then says.")
 
 
 def meant_by(name: str) -> str:
-    """The known variable that this one is a slip of."""
+    """Returns the known variable that this one is a misspelling of, if any."""
     upper = name.upper()
     if name in KNOWN:
         return ""
@@ -70,11 +70,11 @@ def meant_by(name: str) -> str:
     if cut := next((known for known in KNOWN if known.endswith(upper) and upper.count("_") >= 3), ""):
         return cut
     close = get_close_matches(upper, KNOWN, 3, 0.88)
-    return next((known for known in close if _is_slip(upper, known)), "")
+    return next((known for known in close if _is_typo(upper, known)), "")
 
 
-def _is_slip(name: str, known: str) -> bool:
-    """Siblings differ in a whole word or in a number. A slip is inside a word, or loses an underscore."""
+def _is_typo(name: str, known: str) -> bool:
+    """Whether the names differ inside a word or by an underscore. Two real variables differ in a word or a number."""
     ours, theirs = name.split("_"), known.split("_")
     if len(ours) != len(theirs):
         return "".join(ours) == "".join(theirs) or sorted(ours) == sorted(word for word in theirs if word != "ENABLE")

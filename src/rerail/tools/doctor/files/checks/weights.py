@@ -4,49 +4,67 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatch
 from statistics import median
+from typing import Any
+
+from msgspec import Struct, ValidationError, convert
 
 from rerail.report.words import counted
 from rerail.tools.doctor.files.model import Model
 from rerail.tools.doctor.files.setup import Setup
-from rerail.tools.doctor.findings import Cause, CauseId, Strength
+from rerail.tools.doctor.findings import HINT, LIKELY, SHOWN, Cause, CauseId, NotTested
 
 _LINEAR = re.compile(r"(?!.*(?:vis|audio|mtp|indexer|eh_proj))(.*layers\.\d+\..*(?:_proj\w*|\.w[123]))\.weight")
 _IGNORE_LISTS = ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules", "exclude")
 _PER_MODULE_RULES = ("dynamic", "extra_config", "quantized_layers", "modules_in_block_to_quantize")
-_ORIGINAL = "original_max_position_embeddings"
 _FINER = "Compare with a checkpoint of 4 bits or more, with a scale for each group of 64 or 128 weights."
 
 
-def check(setup: Setup) -> Iterator[Cause]:
+class _Scheme(Struct):
+    bits: float | None = None
+    num_bits: float | None = None
+    group_size: Any = None
+    strategy: Any = None
+
+
+class _Group(Struct):
+    weights: _Scheme | None = None
+    targets: Any = None
+
+
+def check(setup: Setup) -> Iterator[Cause | NotTested]:
     model = setup.model
     if model.damage:
-        more = f" In all, {len(model.damage)} files are damaged." * (len(model.damage) > 3)
+        more = f" In all, {len(model.damage)} files are damaged." if len(model.damage) > 3 else ""
         fix = "Download these files again, and check them all with --verify."
-        yield Cause("corrupt-files", Strength.SHOWN, " ".join(model.damage[:3]) + more, fix)
-    if coarse := _coarseness(model):
-        yield Cause("weight-quantization", Strength.HINT, f"The weights have {coarse}.", _FINER)
-    yield from _against_ignore_list(model)
+        yield Cause("corrupt-files", SHOWN, " ".join(model.damage[:3]) + more, fix)
+    try:
+        groups = list(convert(model.config.quantization_config.get("config_groups") or {}, dict[str, _Group]).values())
+        if coarse := _coarseness(model, groups):
+            yield Cause("weight-quantization", HINT, f"The weights have {coarse}.", _FINER)
+        yield from _against_ignore_list(model, groups)
+    except (ValidationError, re.error) as error:
+        yield NotTested("quantization config", f"It has an odd value, so it was not checked: {error}")
     yield from _against_source(model)
     types = {tensor.type for tensor in model.tensors.values()}
     miscompiled = sorted(types & {"IQ1_S", "IQ2_S", "IQ3_S"})
     if miscompiled and re.search(r"(?i)cuda\W{0,3}(?:version\W+)?13\.2\b", setup.log.text + setup.launch.script):
         evidence = f"The file has {miscompiled[0]} tensors, which CUDA 13.2 compiles wrongly."
-        yield Cause("kernels", Strength.LIKELY, evidence, "Build with CUDA 13.3 or later, or with 12.")
+        yield Cause("kernels", LIKELY, evidence, "Build with CUDA 13.3 or later, or with 12.")
     has_scales = any(re.search(r"[._](?:k|kv)_scale$", name) for name in model.tensors)
     computes_scales = setup.launch.flags.keys() & {"calculate_kv_scales", "quantization_param_path"}
     if setup.kv_type in ("fp8", "fp8_e4m3") and model.tensors and not (has_scales or computes_scales):
         evidence = "The KV cache is fp8 and the checkpoint has no k_scale or v_scale, so values beyond 448 are clipped."
-        yield Cause("kv-quantization", Strength.HINT, evidence, "--kv-cache-dtype bfloat16, or calibrate the scales.")
+        yield Cause("kv-quantization", HINT, evidence, "--kv-cache-dtype bfloat16, or calibrate the scales.")
 
 
-def _coarseness(model: Model) -> str:
-    quantization = model.quantization
-    schemes = [quantization, *(group.get("weights") or {} for group in quantization.get("config_groups", {}).values())]
-    for scheme in schemes:
-        bits = scheme.get("bits") or scheme.get("num_bits") or 16
+def _coarseness(model: Model, groups: list[_Group]) -> str:
+    """Says how the weights are quantized, if that is coarse enough to do harm."""
+    overall = convert(model.config.quantization_config, _Scheme, strict=False)
+    for scheme in [overall, *(group.weights for group in groups if group.weights)]:
+        bits = scheme.bits or scheme.num_bits or 16
         if bits <= 3:
-            return f"{bits} bits each"
-        if bits == 4 and (scheme.get("group_size") == -1 or scheme.get("strategy") == "channel"):
+            return f"{bits:g} bits each"
+        if bits == 4 and (scheme.group_size == -1 or scheme.strategy == "channel"):
             return "4 bits with one scale a row, so one outlier coarsens the whole row"
     tensors = model.tensors
     # colibri keeps the float32 scales of NAME in NAME.qs, and two weights in a byte.
@@ -58,13 +76,13 @@ def _coarseness(model: Model) -> str:
     return f"3 bits or fewer in {counted(len(coarse), 'tensor')} ({', '.join(sorted({*coarse}))})" if coarse else ""
 
 
-def _against_ignore_list(model: Model) -> Iterator[Cause]:
-    quantization = model.quantization
-    groups = quantization.get("config_groups", {}).values()
-    is_selective = any(map(quantization.get, _PER_MODULE_RULES)) or any(g.get("targets") != ["Linear"] for g in groups)
+def _against_ignore_list(model: Model, groups: list[_Group]) -> Iterator[Cause]:
+    """Checks that the config's list of unquantized modules agrees with the types of the tensors."""
+    quantization = model.config.quantization_config
+    is_selective = any(map(quantization.get, _PER_MODULE_RULES)) or any(g.targets != ["Linear"] for g in groups)
     if not quantization or not model.tensors or is_selective or quantization.get("quant_method") == "bitsandbytes":
         return
-    ignored = {entry for key in _IGNORE_LISTS for entry in quantization.get(key) or ()}
+    ignored = {entry for key in _IGNORE_LISTS for entry in convert(quantization.get(key) or [], list[str])}
     patterns = [entry for entry in ignored if "*" in entry or entry.startswith("re:") or "layers." not in entry]
     whole = [name for name, tensor in model.tensors.items() if tensor.type in ("BF16", "F16", "F32")]
     plain = [found[1] for name in whole if (found := _LINEAR.fullmatch(name))]
@@ -74,10 +92,10 @@ def _against_ignore_list(model: Model) -> Iterator[Cause]:
     layers = sorted(entry for entry in ignored if "layers." in entry)
     if unlisted:
         evidence = f"The ignore list lacks {counted(len(unlisted), 'unquantized module')}, such as {unlisted[0]}."
-        yield Cause("checkpoint-mismatch", Strength.LIKELY, evidence, fix)
+        yield Cause("checkpoint-mismatch", LIKELY, evidence, fix)
     elif layers and not (plain or any(_is_within(name, tails) for name in whole) or {*layers} & {*patterns}):
         evidence = f"The ignore list names no tensor of the checkpoint: it has {layers[0]}, for one."
-        yield Cause("checkpoint-mismatch", Strength.HINT, evidence, fix)
+        yield Cause("checkpoint-mismatch", HINT, evidence, fix)
 
 
 def _is_within(module: str, tails: set[str]) -> bool:
@@ -92,10 +110,11 @@ def _matches(entry: str, module: str) -> bool:
 
 
 def _against_source(model: Model) -> Iterator[Cause]:
-    for name in ("max_position_embeddings", "rope_theta", _ORIGINAL, "scoring_func"):
-        ours, theirs = model.config.get(name), model.source.get(name)
-        is_scaled = name == "max_position_embeddings" and model.config.get(_ORIGINAL)
+    """Checks a GGUF against the config.json beside it."""
+    for name in ("max_position_embeddings", "rope_theta", "original_max_position_embeddings", "scoring_func"):
+        ours, theirs = getattr(model.config, name), getattr(model.source, name)
+        is_scaled = name == "max_position_embeddings" and model.config.original_max_position_embeddings
         if ours and theirs and not is_scaled and ours != theirs and (name == "scoring_func" or abs(ours - theirs) > 1):
             evidence = f"The GGUF has {ours} where the config.json beside it has {name} {theirs}."
             cause: CauseId = "checkpoint-mismatch" if name == "scoring_func" else "context-length"
-            yield Cause(cause, Strength.LIKELY, evidence, "Convert it again, or set the key with --override-kv.")
+            yield Cause(cause, LIKELY, evidence, "Convert it again, or set the key with --override-kv.")

@@ -19,29 +19,31 @@ from rerail.tools.errors import ToolError
 from rerail.tools.trials.journal import Journal
 
 
-class Start(Struct):
+class _Header(Struct):
     command: str  # the launch that fails
     engine: str
     suspects: list[str]
     case: Case | None  # unless it is the user's own
 
 
-class Result(Struct):
+class Restart(Struct):
     off: int  # a bit for each suspect
     failures: int = 0
     trials: int = 0
     error: str = ""  # why the server did not start
 
 
-class Memory:
-    def __init__(self, id: str, start: Start | None = None) -> None:
+class SavedSearch:
+    """A set of suspects is stored as an integer, with one bit for each suspect of the search."""
+
+    def __init__(self, id: str, start: _Header | None = None) -> None:
         self.id, self._folder = id, user_state_path("rerail") / "restarts"
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._journal = Journal(self._folder / f"{id}.jsonl", "restarts", 1, Result)
+            self._journal = Journal(self._folder / f"{id}.jsonl", "restarts", 1, Restart)
             if start and not self._journal.header:
                 self._journal.resume(msgspec.to_builtins(start))
-            self.start = msgspec.convert(self._journal.header, Start)
+            self.start = msgspec.convert(self._journal.header, _Header)
         except OSError as error:
             raise ToolError(f"Cannot keep the results of restarts in {self._folder}: {error.strerror}.") from None
         except msgspec.ValidationError:
@@ -51,13 +53,14 @@ class Memory:
 
     @classmethod
     def begin(cls, setup: Setup, case: Case) -> Self:
-        """The same launch and the same requests go on with the same search."""
+        """Starts a search, or resumes the one with the same launch and the same requests."""
         suspects = [suspect.name for suspect in suspects_in(setup)]
-        start = Start(setup.launch.keyless().script, setup.launch.engine, suspects, None if case.private else case)
-        id = hashlib.sha256(msgspec.json.encode([start.command, suspects, case.bodies])).hexdigest()[:10]
-        memory = cls(id, start)
-        memory.first = setup.launch  # with its keys, which a restart by us needs
-        return memory
+        command = setup.launch.without_keys().script
+        start = _Header(command, setup.launch.engine, suspects, None if case.private else case)
+        id = hashlib.sha256(msgspec.json.encode([command, suspects, case.bodies])).hexdigest()[:10]
+        search = cls(id, start)
+        search.first = setup.launch  # with its keys, which a restart by us needs
+        return search
 
     def bits(self, off: Sequence[Suspect]) -> int:
         return sum(1 << index for index, suspect in enumerate(self.suspects) if suspect in off)
@@ -66,14 +69,14 @@ class Memory:
         return [suspect for index, suspect in enumerate(self.suspects) if bits >> index & 1]
 
     @property
-    def results(self) -> dict[int, Result]:
+    def results(self) -> dict[int, Restart]:
         return {result.off: result for result in self._journal.rows}
 
     def arm(self, bits: int) -> Arm:
         name = f"restarted without {names(self.members(bits))}" if bits else "as first launched"
         return Arm(name, self.results[bits].failures, self.results[bits].trials)
 
-    def add(self, result: Result) -> None:
+    def add(self, result: Restart) -> None:
         self._journal.add(result)
 
     def launch(self, bits: int) -> Launch:
@@ -83,7 +86,7 @@ class Memory:
         launch = self.launch(bits)
         path = self._folder / f"{launch.mark}.sh"
         try:
-            path.write_text(launch.keyless().script + "\n", "utf-8")
+            path.write_text(launch.without_keys().script + "\n", "utf-8")
         except OSError as error:
             raise ToolError(f"Cannot write {path}: {error.strerror}.") from None
         return path

@@ -1,4 +1,4 @@
-"""An agent's transcript back on the API that the agent speaks."""
+"""Turns the chat that was read from an agent's transcript back into a request of the API that the agent uses."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -11,12 +11,12 @@ from rerail.tools.logs.values import embedded
 _CLAUDE_CODES_LIMIT = 32_000  # Messages requires one
 
 
-def on_agents_api(agent: str, chat: Json) -> Request:
-    if agent not in ("Claude Code", "Codex"):
+def on_api(api: str, chat: Json) -> Request:
+    if api not in (MESSAGES, RESPONSES):
         return Request(CHAT, chat)
     system = text_of([message["content"] for message in chat["messages"] if message["role"] == "system"])
     turns = [message for message in chat["messages"] if message["role"] != "system"]
-    if agent == "Codex":
+    if api == RESPONSES:
         items = [item for message in turns for item in _items(message)]
         return Request(RESPONSES, given(model=chat.get("model"), instructions=system or None, input=items))
     messages = [
