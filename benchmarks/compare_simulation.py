@@ -11,9 +11,9 @@ import numpy as np
 from rerail.report import Rate, percent
 from rerail.report.rates import ALPHA
 from rerail.tools.compare.figures import FAILED, RIGHT, Figures
+from rerail.tools.compare.forecast import detectable
 from rerail.tools.compare.gate import rulings_on, verdict_of
 from rerail.tools.compare.intervals import paired_difference, rate_of
-from rerail.tools.compare.power import detectable
 
 ACCURACY = 0.7  # of every arm
 

@@ -29,4 +29,4 @@ async def test_the_demo_runs_live(guarded):
 
 def test_a_server_that_is_down_is_named(unused_tcp_port):
     result = demo(f"http://127.0.0.1:{unused_tcp_port}")
-    assert result.exit_code == 2 and "does not answer" in result.stderr
+    assert result.exit_code == 2 and "Nothing answers" in result.stderr

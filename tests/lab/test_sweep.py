@@ -7,7 +7,6 @@ from typer.testing import CliRunner
 from rerail.cli import app
 from rerail.lab.calibrate import calibrate
 from rerail.lab.engine.sequence import Sequence
-from rerail.lab.sweep import run
 from rerail.lab.sweep.figures import ratio
 from rerail.lab.sweep.grid import cells_of
 from rerail.lab.sweep.measure import Batch, divergence
@@ -20,7 +19,7 @@ PROMPTS = "Tell me a story about the sea.\nWhat is 2 + 2, and why?\n"
 @pytest.fixture
 def sweep(llama, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(run, "user_cache_path", lambda *_, **__: tmp_path)
+    monkeypatch.setattr("rerail.tools.trials.journal.user_cache_path", lambda *_, **__: tmp_path)
     (tmp_path / "prompts.txt").write_text(PROMPTS)
 
     def sweep(fault, *options, file="prompts.txt"):

@@ -8,12 +8,14 @@ from rerail.cli.compare import compare
 from rerail.cli.coverage import coverage
 from rerail.cli.demo import demo
 from rerail.cli.doctor import doctor
+from rerail.cli.errors import Commands
 from rerail.cli.incidents import incidents
 from rerail.cli.lab import lab
 from rerail.cli.scan import scan
 from rerail.cli.serve import serve
 
 app = typer.Typer(
+    cls=Commands,
     no_args_is_help=True,
     pretty_exceptions_enable=False,  # its tracebacks could show keys
     rich_markup_mode=None,  # loading Rich would double the time that --help takes

@@ -94,40 +94,30 @@ def compare(
 ) -> None:
     """Compare failure rates of builds, models or settings."""
     from rerail.guard.wire.request import given
-    from rerail.report import printable
     from rerail.tools.compare import gate
     from rerail.tools.compare.arms import parse_arms, request_fields
     from rerail.tools.compare.figures import figures_of
     from rerail.tools.compare.report import report_of
-    from rerail.tools.compare.run import Comparison
-    from rerail.tools.errors import ToolError
+    from rerail.tools.compare.run import run_comparison
     from rerail.tools.trials.prompts import Prompts
 
     if prompts and suites:
         give_up("Give --prompts or --suite, and not both.")
     if output and output.resolve() in {path.resolve() for path in (*map(Path, arms), *(prompts or ()), save) if path}:
         give_up(f"{output} is in use here, and would be overwritten. Write the report to another file.")
+    options = given(
+        samples=samples,
+        suites=suites or None,
+        request=given(max_tokens=max_tokens) | request_fields(request or ()),
+        context=context,
+        concurrency=concurrency,
+        seed=seed,
+        cut=False if no_cut else None,
+        sensitivity=sensitivity,
+    )
+    own_prompts = Prompts(prompts, fields or ()) if prompts else None
     try:
-        options = given(
-            samples=samples,
-            suites=suites or None,
-            request=given(max_tokens=max_tokens) | request_fields(request or ()),
-            context=context,
-            concurrency=concurrency,
-            seed=seed,
-            cut=False if no_cut else None,
-            sensitivity=sensitivity,
-        )
-        run = Comparison(
-            parse_arms(arms, model, api_key),
-            options,
-            Prompts(prompts, fields or ()) if prompts else None,
-            save=save,
-            fresh=fresh,
-            tell=lambda sentence: typer.echo(printable(sentence), err=True),
-        ).run()
-    except ToolError as error:
-        give_up(str(error))
+        run = run_comparison(parse_arms(arms, model, api_key), options, own_prompts, save, fresh=fresh)
     except KeyboardInterrupt:
         give_up("Interrupted. The same command goes on from here.")
     figures = figures_of(run.arms)

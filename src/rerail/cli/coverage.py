@@ -32,7 +32,6 @@ def coverage(
     from rerail.tools.coverage import run
     from rerail.tools.coverage.report import report_of
     from rerail.tools.coverage.tokens import counter_for
-    from rerail.tools.errors import ToolError
     from rerail.tools.logs import files
     from rerail.tools.logs.formats.flat import Fields
     from rerail.tools.logs.reading import Logs
@@ -43,18 +42,15 @@ def coverage(
         give_up("Name a set to check with --calibration FILE, or one to write with --build FILE --tokens N.")
     if bool(build) != bool(tokens):
         give_up("--build FILE and --tokens N go together: the set to write, and its budget.")
-    try:
-        given = files.find([calibration] if calibration else [], written=[build, output])
-        logged = files.find(traffic, written=[build, output])
-        logged = [file for file in logged if file.named or not any(map(file.is_same, given))]
-        count = counter_for(tokenizer) if tokenizer else estimated_tokens
-        with progress_in_bytes(sum(file.size for file in [*given, *logged])) as advance:
-            calibration_logs = Logs(given, Fields(prompts_suffice=True), advance) if calibration else None
-            traffic_logs = Logs(logged, Fields(fields or (), prompts_suffice=True), advance)
-            result = run.compare(traffic_logs, calibration_logs, count, tokens)
-        if build and result.built:
-            run.write(result.built, build)
-    except ToolError as error:
-        give_up(str(error))
+    given = files.find([calibration] if calibration else [], written=[build, output])
+    logged = files.find(traffic, written=[build, output])
+    logged = [file for file in logged if file.named or not any(map(file.is_same, given))]
+    count = counter_for(tokenizer) if tokenizer else estimated_tokens
+    with progress_in_bytes(sum(file.size for file in [*given, *logged])) as advance:
+        calibration_logs = Logs(given, Fields(prompts_suffice=True), advance) if calibration else None
+        traffic_logs = Logs(logged, Fields(fields or (), prompts_suffice=True), advance)
+        result = run.compare(traffic_logs, calibration_logs, count, tokens)
+    if build and result.built:
+        run.write(result.built, build)
     emit(report_of(result, tokenizer, build), format, output)
     raise typer.Exit(1 if result.has_gaps else 0)

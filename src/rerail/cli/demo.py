@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from rerail.cli.errors import give_up
 from rerail.cli.options import ApiKeyOption, ModelOption
 
 
@@ -15,11 +14,8 @@ def demo(
 ) -> None:
     """See the guard at work, with nothing else to set up."""
     from rerail.proxy.server import run
-    from rerail.tools.demo import DemoError, show_live, show_recorded
+    from rerail.tools.demo.play import show_live, show_recorded
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # token salad does not fit every console's encoding
-    try:
-        run(show_live(url, model, api_key) if url else show_recorded())
-    except DemoError as error:
-        give_up(str(error))
+    run(show_live(url, model, api_key) if url else show_recorded())

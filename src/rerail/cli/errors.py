@@ -1,6 +1,9 @@
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
+
+from rerail.tools.errors import ToolError
 
 COULD_NOT = 2
 
@@ -8,3 +11,13 @@ COULD_NOT = 2
 def give_up(message: str) -> NoReturn:
     typer.echo(f"rerail: {message}", err=True)
     raise typer.Exit(COULD_NOT)
+
+
+class Commands(TyperGroup):
+    """Turns a `ToolError` of any command into its message and exit status 2."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ToolError as error:
+            give_up(str(error))

@@ -23,7 +23,6 @@ def scan(
     output: OutputOption = None,
 ) -> None:
     """Find failed replies in logs and transcripts."""
-    from rerail.tools.errors import ToolError
     from rerail.tools.logs import files
     from rerail.tools.logs.formats.flat import Fields
     from rerail.tools.logs.reading import Logs
@@ -33,13 +32,9 @@ def scan(
 
     if not paths and sys.stdin.isatty():
         give_up("Name the files or folders to scan, or pipe a log in.")
-    try:
-        logs = files.find(paths or [files.STDIN], written=[output])
-        with progress_in_bytes(sum(file.size for file in logs)) as advance:
-            tally = run.scan(
-                Logs(logs, Fields(fields or ()), advance), sensitivity=sensitivity or "normal", workers=workers, ray=ray
-            )
-        emit(report_of(tally), format, output)
-    except ToolError as error:
-        give_up(str(error))
+    found = files.find(paths or [files.STDIN], written=[output])
+    with progress_in_bytes(sum(file.size for file in found)) as advance:
+        logs = Logs(found, Fields(fields or ()), advance)
+        tally = run.scan(logs, sensitivity=sensitivity or "normal", workers=workers, ray=ray)
+    emit(report_of(tally), format, output)
     raise typer.Exit(1 if found_something(tally) else 0)

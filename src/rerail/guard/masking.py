@@ -1,9 +1,12 @@
 """Keys and passwords, masked before text goes into a report or a calibration set."""
 
 import re
+from typing import Any
 
 MASK = "[masked]"
 SECRET_NAME = r"(?:api[_-]?key|(?:access|private|secret|account)[_-]?key|secret|passw(?:or)?d|passphrase|pwd|token)"
+_SECRET_FIELD = re.compile(f"{SECRET_NAME}$", re.IGNORECASE)
+_DEEPEST = 100  # levels of JSON
 
 # The group is kept, and the rest is the secret.
 _SECRETS = [
@@ -29,3 +32,14 @@ def masked(text: str) -> str:
     for secret in _SECRETS:
         text = secret.sub(rf"\1{MASK}", text)
     return text
+
+
+def masked_json(value: Any, field: str = "", depth: int = 0) -> Any:
+    """Masks every string in decoded JSON, and the whole of one whose field has a secret's name."""
+    if depth > _DEEPEST:
+        return MASK
+    if isinstance(value, str):
+        return MASK if _SECRET_FIELD.search(field) else masked(value)
+    if isinstance(value, dict):
+        return {key: masked_json(item, key, depth + 1) for key, item in value.items()}
+    return [masked_json(item, depth=depth + 1) for item in value] if isinstance(value, list | tuple) else value

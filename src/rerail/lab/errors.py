@@ -1,2 +1,5 @@
-class LabError(ValueError):
-    """Bad input to the lab. The message names the cause and the way out."""
+from rerail.tools.errors import ToolError
+
+
+class LabError(ToolError, ValueError):
+    """Bad input to the lab. To a program that uses `OscarCache`, it is a `ValueError`."""

@@ -13,7 +13,7 @@ from testbed.scripted import Scripted
 def home(monkeypatch, tmp_path):
     """The working folder and the cache are both here, so that a test sees every file that a run leaves."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rerail.tools.compare.saved.user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr("rerail.tools.trials.journal.user_cache_path", lambda name: tmp_path / "cache")
     monkeypatch.delenv("RERAIL_API_KEY", raising=False)
     return tmp_path
 

@@ -3,9 +3,8 @@ from scipy.stats import binomtest
 
 from benchmarks.compare_simulation import World, coverage, gate_fails
 from rerail.report import Rate
+from rerail.tools.compare.forecast import detectable, forecast, replies_needed
 from rerail.tools.compare.intervals import paired_difference, rate_of, unpaired_difference
-from rerail.tools.compare.plan import forecast
-from rerail.tools.compare.power import detectable, replies_needed
 from rerail.tools.compare.workload import Settings
 
 CLINGING = World("clinging", 0.15, prompts=15, repeats=6, clinging=0.5)

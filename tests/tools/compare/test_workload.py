@@ -5,7 +5,8 @@ from rerail.tools.compare.arms import parse_arms
 from rerail.tools.compare.result import Result
 from rerail.tools.compare.saved import Measured
 from rerail.tools.compare.suites import SUITES, drawn
-from rerail.tools.compare.workload import Settings, digest, of_prompts
+from rerail.tools.compare.workload import Settings, of_prompts
+from rerail.tools.trials.journal import digest
 from rerail.tools.trials.prompts import Prompts
 
 

@@ -1,7 +1,5 @@
 """What the lab's commands share."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Annotated
 
@@ -16,15 +14,3 @@ ModelOption = Annotated[str, typer.Option(help="A Llama- or Qwen-style model: it
 def require_extra() -> None:
     if not (find_spec("torch") and find_spec("transformers")):
         give_up("The lab needs torch and transformers. Install them with: pip install 'rerail[lab]'")
-
-
-@contextmanager
-def lab_errors() -> Iterator[None]:
-    """Surrounds a command's work, its imports from `rerail.lab` included."""
-    require_extra()
-    from rerail.lab.errors import LabError
-
-    try:
-        yield
-    except LabError as error:
-        give_up(str(error))

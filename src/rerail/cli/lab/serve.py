@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from rerail.cli.lab.options import DEFAULT_MODEL, ModelOption, lab_errors
+from rerail.cli.lab.options import DEFAULT_MODEL, ModelOption, require_extra
 
 _FAULT_HELP = (
     "kv-quantization, slot-reuse, stale-prefix, long-context, weight-quantization, speculation, stop-set, template "
@@ -25,7 +25,7 @@ def serve(
     ] = True,
 ) -> None:
     """Serve a real model with vLLM's API, and with the faults that you name."""
-    with lab_errors():
-        from rerail.lab.server.start import start
+    require_extra()
+    from rerail.lab.server.start import start
 
-        start(model, port, fault or [], max_model_len, prefix_caching, check_slots)
+    start(model, port, fault or [], max_model_len, prefix_caching, check_slots)

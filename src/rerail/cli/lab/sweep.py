@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from rerail.cli.errors import give_up
-from rerail.cli.lab.options import DEFAULT_MODEL, ModelOption, lab_errors
+from rerail.cli.lab.options import DEFAULT_MODEL, ModelOption, require_extra
 from rerail.cli.options import FieldOption
 from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder
 
@@ -41,24 +41,21 @@ def sweep(
     if output and output.resolve() in [path.resolve() for path in [*prompts, journal] if path]:
         give_up(f"{output} is an input, and would be overwritten. Write to another file.")
     contexts = _lengths(lengths)
-    with lab_errors():
-        from rerail.lab.model import load
-        from rerail.lab.sweep import run
-        from rerail.lab.sweep.grid import cells_of
-        from rerail.lab.sweep.plan import Plan
-        from rerail.lab.sweep.report import report_of
-        from rerail.tools.errors import ToolError
-        from rerail.tools.trials.prompts import Prompts
+    require_extra()
+    from rerail.lab.model import load
+    from rerail.lab.sweep import run
+    from rerail.lab.sweep.grid import cells_of
+    from rerail.lab.sweep.plan import Plan
+    from rerail.lab.sweep.report import report_of
+    from rerail.tools.trials.prompts import Prompts
 
-        try:
-            cells, source = cells_of(fault), Prompts(prompts, fields or ())
-            requests = [prompt.body for prompt in islice(source, samples)]
-            plan = Plan(load(model), requests, contexts, samples, max_tokens, temperature)
-            results = run.sweep(plan, cells, journal)
-        except ToolError as error:
-            give_up(str(error))
-        except KeyboardInterrupt:
-            give_up("Interrupted. The same command goes on from here.")
+    try:
+        cells, source = cells_of(fault), Prompts(prompts, fields or ())
+        requests = [prompt.body for prompt in islice(source, samples)]
+        plan = Plan(load(model), requests, contexts, samples, max_tokens, temperature)
+        results = run.sweep(plan, cells, journal)
+    except KeyboardInterrupt:
+        give_up("Interrupted. The same command goes on from here.")
     emit(report_of(plan, results, source.sources), format, output)
 
 

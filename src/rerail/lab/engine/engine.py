@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import torch
 
+from rerail.lab.engine.fault import EngineState, Fault
 from rerail.lab.engine.ledger import Ledger
 from rerail.lab.engine.pages import Pages, pages_for
 from rerail.lab.engine.runner import Piece, Runner
 from rerail.lab.engine.sequence import Draft, Finish, Sequence
 from rerail.lab.errors import LabError
-from rerail.lab.faults.fault import Fault
-from rerail.lab.faults.speculation import Speculation
 from rerail.lab.model import Model
 
 _MOST_RUNNING = 64
@@ -27,7 +26,7 @@ class Token(NamedTuple):
 
 
 class Engine:
-    """Cheap to make: other faults need another engine, not another load of the model."""
+    """Runs sequences through a model with some faults. Other faults need a new engine, but not a new model."""
 
     def __init__(
         self,
@@ -41,16 +40,15 @@ class Engine:
     ) -> None:
         self.model, self.faults = model, tuple(faults)
         self.context = min(context or model.context, model.context)
-        self.runner = Runner(model, self.faults, self.context)
+        self.runner = Runner(model, [fault.alter for fault in self.faults], self.context)
         self.pages = Pages(self.runner.pages, ledger)
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
         self.counts: Counter[str] = Counter()  # named as vLLM's metrics are
-        self.chance = random.Random(0)  # for faults
+        self._state = EngineState(self.runner, self.pages, self.running, random.Random(0))
         self._chunk, self._prefix_cache = chunk, prefix_cache
-        self._stops = model.stops.difference(*(fault.unarmed(model) for fault in self.faults))
+        self._stops = model.stops.difference(*(fault.ignored_stops(model) for fault in self.faults))
         self.chat_template = next(filter(None, (fault.chat_template() for fault in self.faults)), None)
-        self.speculation = next((fault for fault in self.faults if isinstance(fault, Speculation)), None)
 
     def add(self, sequence: Sequence) -> None:
         """May be called while another thread steps."""
@@ -82,7 +80,7 @@ class Engine:
         for piece, logits in zip(pieces, self.runner.run(pieces), strict=True):
             tokens += self._advance(piece, logits)
         for fault in self.faults:
-            fault.after_step(self)
+            fault.after_step(self._state)
         for sequence in self.running:
             sequence.settled = min([sequence.computed, *(fault.settled(sequence) for fault in self.faults)])
             if sequence.shareable:
@@ -106,7 +104,7 @@ class Engine:
         sequence = self.waiting.popleft()
         self.pages.admit(sequence)
         for fault in self.faults:
-            fault.admitted(self, sequence)
+            fault.admitted(self._state, sequence)
         self.running.append(sequence)
         length = len(sequence.prompt)
         self.counts.update(prompt_tokens=length, prefix_cache_queries=length, prefix_cache_hits=sequence.cached)
@@ -115,7 +113,7 @@ class Engine:
         if not sequence.output:
             end = sequence.computed + self._chunk
             return Piece(sequence, sequence.prompt[sequence.computed : end], int(end >= len(sequence.prompt)))
-        draft = self.speculation.draft(sequence) if self.speculation and not sequence.forced else []
+        draft = [] if sequence.forced else [token for fault in self.faults for token in fault.draft(sequence)]
         return Piece(sequence, [sequence.output[-1], *draft], 1 + len(draft))
 
     def _advance(self, piece: Piece, logits: torch.Tensor) -> list[Token]:
@@ -126,7 +124,7 @@ class Engine:
         for row in logits:
             drafted = draft[accepted] if accepted < len(draft) else None
             token = sequence.choose(row)
-            if self.speculation and drafted is not None and self.speculation.lets_pass(drafted, row):
+            if drafted is not None and any(fault.accepts_anyway(drafted, row) for fault in self.faults):
                 token = drafted
             sequence.append(token)
             tokens.append(Token(sequence, token, row, sequence.finish))

@@ -2,11 +2,16 @@
 
 import logging
 from collections import defaultdict, deque
-from typing import Literal
-
-Event = Literal["given to", "shared with", "released by", "evicted"]
+from enum import Enum
 
 _REMEMBERED = 8  # events of a page
+
+
+class Event(Enum):
+    GIVEN = "given to"
+    SHARED = "shared with"
+    RELEASED = "released by"
+    EVICTED = "evicted"
 
 
 class Ledger:
@@ -17,14 +22,14 @@ class Ledger:
 
     def note(self, page: int, event: Event, request: str) -> None:
         readers, history = self._readers[page], self._history[page]
-        history.append(f"{event} {request}".strip())
-        if event == "released by":
+        history.append(f"{event.value} {request}".strip())
+        if event is Event.RELEASED:
             readers.discard(request)
-        elif event == "given to" and readers and not self.violation:
+        elif event is Event.GIVEN and readers and not self.violation:
             self.violation = (
                 f"Slot violation: page {page} was given to {request} while {', '.join(sorted(readers))} still read it. "
                 f"Its history: {'; '.join(history)}."
             )
             logging.getLogger("rerail").error("%s", self.violation)
-        if event in ("given to", "shared with"):
+        if event in (Event.GIVEN, Event.SHARED):
             readers.add(request)

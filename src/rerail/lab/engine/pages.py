@@ -4,7 +4,7 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Iterator
 
-from rerail.lab.engine.ledger import Ledger
+from rerail.lab.engine.ledger import Event, Ledger
 from rerail.lab.engine.sequence import Sequence
 
 PAGE = 16  # tokens
@@ -35,7 +35,7 @@ class Pages:
                 break
             self._free.pop(page, None)
             self.holders[page].add(sequence)
-            self._note(page, "shared with", sequence.name)
+            self._note(page, Event.SHARED, sequence.name)
             sequence.pages.append(page)
             sequence.digests.append(digest)
         sequence.cached = sequence.computed = sequence.settled = len(sequence.pages) * PAGE
@@ -45,7 +45,7 @@ class Pages:
         page, _ = self._free.popitem(last=False)
         self._forget(page)
         self.holders[page].add(sequence)
-        self._note(page, "given to", sequence.name)
+        self._note(page, Event.GIVEN, sequence.name)
         return page
 
     def publish(self, sequence: Sequence) -> None:
@@ -58,7 +58,7 @@ class Pages:
 
     def release(self, page: int, sequence: Sequence) -> None:
         self.holders[page].discard(sequence)
-        self._note(page, "released by", sequence.name)
+        self._note(page, Event.RELEASED, sequence.name)
         if not self.holders[page]:
             self._free[page] = None
             self._free.move_to_end(page, last=page in self._digest_of)
@@ -68,7 +68,7 @@ class Pages:
         self._forget(page)
         self._free[page] = None
         self._free.move_to_end(page, last=False)
-        self._note(page, "evicted", "")
+        self._note(page, Event.EVICTED, "")
 
     def _forget(self, page: int) -> None:
         if digest := self._digest_of.pop(page, None):
@@ -76,7 +76,7 @@ class Pages:
 
 
 def _digests(sequence: Sequence, tokens: int) -> Iterator[bytes]:
-    """Of its next whole pages, up to a length. Each covers the salt and every token so far."""
+    """Hashes a sequence's next whole pages, up to a length. Each covers the salt and every token so far."""
     digest = sequence.digests[-1] if sequence.digests else ascii(sequence.salt).encode()
     for start in range(len(sequence.digests) * PAGE, tokens - PAGE + 1, PAGE):
         digest = hashlib.sha256(digest + repr(sequence.tokens[start : start + PAGE]).encode()).digest()

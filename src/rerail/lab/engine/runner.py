@@ -1,7 +1,7 @@
 """One forward pass over the new tokens of many sequences, laid end to end, through the model's own layers."""
 
 import copy
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +11,6 @@ from transformers import AttentionInterface
 from rerail.lab.engine.linear import speed_up
 from rerail.lab.engine.pages import PAGE
 from rerail.lab.engine.sequence import Sequence
-from rerail.lab.faults.fault import Fault
 from rerail.lab.model import Model
 
 _ATTENTION = "rerail-paged"
@@ -27,20 +26,19 @@ class Piece(NamedTuple):
     wanted: int  # how many of the last need logits
 
 
-@dataclass(frozen=True)
-class _Batch:
+class _Batch(NamedTuple):
     cache: torch.Tensor
     written: torch.Tensor  # the slot of each new token
     spans: list[tuple[slice, torch.Tensor, torch.Tensor | None]]  # a piece's place, the slots that it reads, its mask
 
 
 class Runner:
-    def __init__(self, model: Model, faults: tuple[Fault, ...], context: int) -> None:
+    def __init__(self, model: Model, alterations: list[Callable[[Any], None]], context: int) -> None:
         # The copy shares the weights, so a fault replaces one and never writes to it.
         network = copy.deepcopy(model.network, {id(weight): weight for weight in model.network.parameters()})
         network.set_attn_implementation(_ATTENTION)
-        for fault in faults:
-            fault.alter(network)
+        for alter in alterations:
+            alter(network)
         speed_up(network)
         self.network = network
         layers, heads = network.config.num_hidden_layers, network.config.num_key_value_heads
@@ -50,9 +48,9 @@ class Runner:
         self.cache = torch.empty(shape, dtype=network.dtype, device=network.device)
 
     def slots(self, pages: list[int]) -> torch.Tensor:
-        return (
-            (torch.tensor(pages, dtype=torch.long)[:, None] * PAGE + torch.arange(PAGE)).flatten().to(self.cache.device)
-        )
+        """The rows of the cache that these pages hold."""
+        starts = torch.tensor(pages, dtype=torch.long)[:, None] * PAGE
+        return (starts + torch.arange(PAGE)).flatten().to(self.cache.device)
 
     def run(self, pieces: list[Piece]) -> tuple[torch.Tensor, ...]:
         """The wanted logits of each piece, in float32 on the CPU."""

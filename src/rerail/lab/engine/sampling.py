@@ -29,7 +29,7 @@ class Sampling(Struct, frozen=True, kw_only=True):
 
 
 def adjusted(logits: torch.Tensor, sampling: Sampling, prompt: list[int], output: list[int]) -> torch.Tensor:
-    """A copy with the bias and the penalties. Of these, only the repetition penalty looks at the prompt."""
+    """Copies the logits with the bias and the penalties. Of these, only the repetition penalty looks at the prompt."""
     logits = logits.clone()
     for token, bias in sampling.logit_bias.items():
         logits[token] += max(-100, min(bias, 100))
@@ -51,8 +51,8 @@ def draw(logits: torch.Tensor, sampling: Sampling, chance: random.Random) -> int
     if 0 < sampling.top_k < len(weights):
         least = max(least, float(weights.topk(sampling.top_k).values[-1]))
     if sampling.top_p < 1:
-        least = _least_in_nucleus(weights * (weights >= least), sampling.top_p)
-    totals = (weights * (weights >= least)).cumsum(0, dtype=torch.float64)
+        least = _least_in_nucleus(weights.masked_fill(weights < least, 0), sampling.top_p)
+    totals = weights.masked_fill(weights < least, 0).cumsum(0, dtype=torch.float64)
     return int(torch.searchsorted(totals, chance.random() * totals[-1], right=True))
 
 

@@ -5,8 +5,8 @@ from typing import Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
+from rerail.lab.engine.fault import Fault
 from rerail.lab.errors import LabError
-from rerail.lab.faults.fault import Fault
 from rerail.lab.faults.kv_quantization import KvQuantization
 from rerail.lab.faults.long_context import LongContext
 from rerail.lab.faults.overflow import Overflow
@@ -45,12 +45,14 @@ def _parse_one(spec: str) -> Fault:
     if unknown := [key for key in given if key not in kind.__struct_fields__]:
         known = ", ".join(kind.__struct_fields__) or "none"
         raise LabError(f"{kind.name} has no setting {unknown[0]!r}. Its settings, as key=value: {known}.")
+    types = get_type_hints(kind, include_extras=True)
+    for key, value in given.items():
+        try:
+            msgspec.convert(value, types[key], strict=False)
+        except msgspec.ValidationError as error:
+            problem = f"Choose from: {', '.join(get_args(types[key]))}" if get_origin(types[key]) is Literal else error
+            raise LabError(f"Bad {key} in {spec}. {problem}.") from None
     try:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
-        problem, _, key = str(error).partition(" - at `$.")
-        hint = get_type_hints(kind).get(key.rstrip("`"))
-        if get_origin(hint) is Literal:
-            problem = f"Choose from: {', '.join(get_args(hint))}"
-        where = f"Bad {key.rstrip('`')}" if key else "Bad settings"
-        raise LabError(f"{where} in {spec}. {problem.rstrip('.')}.") from None
+        raise LabError(f"Bad settings in {spec}. {str(error).rstrip('.')}.") from None

@@ -1,14 +1,11 @@
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+from rerail.lab.engine.fault import EngineState, Fault
 from rerail.lab.engine.sequence import Sequence
-from rerail.lab.faults.fault import Fault
 from rerail.lab.kv.quantizer import KvQuantizer
 from rerail.lab.kv.settings import KINDS, KvSettings
-
-if TYPE_CHECKING:
-    from rerail.lab.engine.engine import Engine
 
 
 class KvQuantization(KvSettings, Fault, frozen=True):
@@ -20,7 +17,7 @@ class KvQuantization(KvSettings, Fault, frozen=True):
     def alter(self, network: Any) -> None:
         network.kv_quantizer = KvQuantizer(self, network.config)
 
-    def after_step(self, engine: "Engine") -> None:
+    def after_step(self, engine: EngineState) -> None:
         runner = engine.runner
         slots = torch.cat(
             [runner.slots(each.pages)[max(each.settled, self.prefix) : self.settled(each)] for each in engine.running]

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import torch
 from msgspec import Meta
 
-from rerail.lab.faults.fault import Fault
+from rerail.lab.engine.fault import Fault
 
 
 class LongContext(Fault, frozen=True):

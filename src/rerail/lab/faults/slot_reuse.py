@@ -1,13 +1,10 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from msgspec import Meta
 
+from rerail.lab.engine.fault import EngineState, Fault
 from rerail.lab.engine.pages import PAGE
 from rerail.lab.engine.sequence import Sequence
-from rerail.lab.faults.fault import Fault
-
-if TYPE_CHECKING:
-    from rerail.lab.engine.engine import Engine
 
 
 class SlotReuse(Fault, frozen=True):
@@ -19,7 +16,7 @@ class SlotReuse(Fault, frozen=True):
     pages: Annotated[int, Meta(ge=1)] = 2
     first: Annotated[int, Meta(ge=0)] = 0  # without page 0 a model loses its attention sink, and its language with it
 
-    def admitted(self, engine: "Engine", sequence: Sequence) -> None:
+    def admitted(self, engine: EngineState, sequence: Sequence) -> None:
         if not engine.running or engine.chance.random() >= self.rate:
             return
         victim = engine.chance.choice(engine.running)

@@ -3,8 +3,8 @@ from typing import Annotated, Literal
 import torch
 from msgspec import Meta
 
+from rerail.lab.engine.fault import Fault
 from rerail.lab.engine.sequence import Sequence
-from rerail.lab.faults.fault import Fault
 
 
 class Speculation(Fault, frozen=True):
@@ -29,5 +29,5 @@ class Speculation(Fault, frozen=True):
                 return tokens[end : end + min(self.tokens, room)]
         return []
 
-    def lets_pass(self, drafted: int, logits: torch.Tensor) -> bool:
+    def accepts_anyway(self, drafted: int, logits: torch.Tensor) -> bool:
         return self.verifier == "faulty" and int((logits > logits[drafted]).sum()) < self.top

@@ -1,13 +1,10 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from msgspec import Meta
 
+from rerail.lab.engine.fault import EngineState, Fault
 from rerail.lab.engine.pages import PAGE
 from rerail.lab.engine.sequence import Sequence
-from rerail.lab.faults.fault import Fault
-
-if TYPE_CHECKING:
-    from rerail.lab.engine.engine import Engine
 
 
 class StalePrefix(Fault, frozen=True):
@@ -19,7 +16,7 @@ class StalePrefix(Fault, frozen=True):
     loaded: Annotated[float, Meta(ge=0, le=1)] = 0.5  # the share of the layers
     rate: Annotated[float, Meta(ge=0, le=1)] = 1.0
 
-    def admitted(self, engine: "Engine", sequence: Sequence) -> None:
+    def admitted(self, engine: EngineState, sequence: Sequence) -> None:
         if sequence.cached < self.tokens or engine.chance.random() >= self.rate:
             return
         cache, hit = engine.runner.cache, sequence.pages[: sequence.cached // PAGE]

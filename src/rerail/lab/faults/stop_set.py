@@ -1,4 +1,4 @@
-from rerail.lab.faults.fault import Fault
+from rerail.lab.engine.fault import Fault
 from rerail.lab.model import Model
 
 
@@ -7,6 +7,6 @@ class StopSet(Fault, frozen=True):
 
     name = "stop-set"
 
-    def unarmed(self, model: Model) -> frozenset[int]:
+    def ignored_stops(self, model: Model) -> frozenset[int]:
         turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
         return model.stops.intersection(model.chat(turns, add_generation_prompt=False))

@@ -1,6 +1,6 @@
 from typing import Literal
 
-from rerail.lab.faults.fault import Fault
+from rerail.lab.engine.fault import Fault
 
 # What stands before a turn, given its role, and what stands after it.
 _TURNS = {

@@ -6,7 +6,7 @@ import torch
 from msgspec import Meta
 from torch.nn.functional import pad
 
-from rerail.lab.faults.fault import Fault
+from rerail.lab.engine.fault import Fault
 
 _TINY = 1e-12  # keeps a block of zeros from dividing by zero
 _E4M3_MAX = 448.0

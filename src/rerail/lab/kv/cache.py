@@ -10,7 +10,7 @@ from transformers import Cache, DynamicLayer, PreTrainedConfig
 
 from rerail.lab.kv.quantizer import KvQuantizer
 from rerail.lab.kv.settings import KINDS, KvSettings
-from rerail.lab.kv.shelf import Shelf
+from rerail.lab.kv.store import Store
 
 
 class OscarCache(Cache):
@@ -59,23 +59,23 @@ class OscarCache(Cache):
     @property
     def nbytes(self) -> int:
         """The memory that its codes, scales and windows hold."""
-        return sum(shelf.nbytes for layer in self._layers for shelf in layer.shelves)
+        return sum(store.nbytes for layer in self._layers for store in layer.stores)
 
 
 class _Layer(DynamicLayer):
     def __init__(self, quantizer: KvQuantizer, index: int) -> None:
         super().__init__()
         self._quantizer, self._index = quantizer, index
-        self.shelves: list[Shelf] = []
+        self.stores: list[Store] = []
         self.record_past = False
 
     def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **extra: Any) -> tuple[Tensor, Tensor]:
         if not self.get_seq_length():
             padding = _left_padding(extra.get("kwargs", {}).get("position_ids"), len(key_states))
-            self.shelves = [Shelf(self._quantizer, self._index, kind, key_states, padding) for kind in KINDS]
+            self.stores = [Store(self._quantizer, self._index, kind, key_states, padding) for kind in KINDS]
             self.is_initialized = True
         self.crop(0)
-        keys, values = self.shelves[0].append(key_states), self.shelves[1].append(value_states)
+        keys, values = self.stores[0].append(key_states), self.stores[1].append(value_states)
         if not self.record_past:
             self.crop(0)
         return keys, values
@@ -87,14 +87,14 @@ class _Layer(DynamicLayer):
     def crop(self, tokens_to_remove: int) -> None:
         if tokens_to_remove > 0:
             raise ValueError(f"crop takes the number of tokens to remove as a negative, not {tokens_to_remove}")
-        for shelf in self.shelves:
-            shelf.settle(max(len(shelf) + tokens_to_remove, 0))
+        for store in self.stores:
+            store.settle(max(len(store) + tokens_to_remove, 0))
 
     def get_seq_length(self) -> int:
-        return len(self.shelves[0]) if self.shelves else 0
+        return len(self.stores[0]) if self.stores else 0
 
     def reset(self) -> None:
-        self.shelves, self.is_initialized, self.record_past = [], False, False
+        self.stores, self.is_initialized, self.record_past = [], False, False
 
     def reorder_cache(self, beam_idx: Tensor) -> None:
         self.batch_select_indices(beam_idx)
@@ -106,8 +106,8 @@ class _Layer(DynamicLayer):
         self._rebatch(lambda tensor: tensor.repeat_interleave(repeats, dim=0))
 
     def _rebatch(self, change: Callable[[Tensor], Tensor]) -> None:
-        for shelf in self.shelves:
-            shelf.rebatch(change)
+        for store in self.stores:
+            store.rebatch(change)
 
 
 def _left_padding(positions: Tensor | None, batch: int) -> Tensor | None:

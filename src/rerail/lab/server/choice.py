@@ -1,4 +1,4 @@
-"""One choice of a reply, as chat and completions spell it."""
+"""One choice of a reply, as chat and completions write it."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
@@ -50,7 +50,7 @@ class Choice(ABC):
         offset = self.steps[-1].offset + len(self.steps[-1].text) if self.steps else 0
         self.steps.append(Step(token.id, text, offset, self._scores(token)))
 
-    def spell(self, steps: list[Step]) -> Json:
+    def as_json(self, steps: list[Step]) -> Json:
         return {
             "index": self.index,
             **self._content("".join(step.text for step in steps)),
@@ -69,9 +69,9 @@ class Choice(ABC):
             return []
         logprobs = token.logits.log_softmax(0).clamp(min=_LEAST_LOGPROB)
         ids = [token.id, *logprobs.topk(self._top).indices.tolist()]
-        return [Scored(self._spelled(id), float(logprobs[id])) for id in ids]
+        return [Scored(self._token_text(id), float(logprobs[id])) for id in ids]
 
-    def _spelled(self, id: int) -> str:
+    def _token_text(self, id: int) -> str:
         return f"token_id:{id}" if self._options.return_tokens_as_token_ids else str(self._tokenizer.decode([id]))
 
     @abstractmethod

@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from rerail.lab.engine.engine import Engine
+from rerail.lab.faults.speculation import Speculation
 
 _COUNTERS = {
     "prompt_tokens": "Tokens of prompts.",
@@ -37,7 +38,8 @@ class Metrics(Collector):
             gauge = GaugeMetricFamily(f"vllm:{name}", text, labels=labels)
             gauge.add_metric(values, value)
             yield gauge
-        for name, text in (_COUNTERS | (_DRAFT_COUNTERS if engine.speculation else {})).items():
+        speculates = any(isinstance(fault, Speculation) for fault in engine.faults)
+        for name, text in (_COUNTERS | (_DRAFT_COUNTERS if speculates else {})).items():
             counter = CounterMetricFamily(f"vllm:{name}", text, labels=labels)
             counter.add_metric(values, engine.counts[name])
             yield counter

@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 # To ignore these would give a reply of the wrong shape.
 _UNSUPPORTED = ("echo", "suffix", "use_beam_search", "structured_outputs", "allowed_token_ids", "bad_words")
+_ONLY_BY_DEFAULT = {"prompt_logprobs": None, "response_format": {"type": "text"}}
 _MOST_STOPS, _MOST_CHOICES, _MOST_LOGPROBS = 4, 64, 20
 
 Alternatives = Annotated[int, Meta(ge=0, le=_MOST_LOGPROBS)]
@@ -75,15 +76,14 @@ class Detokenize(Struct):
 
 
 def decode(raw: bytes) -> dict[str, Any]:
-    """A body without its nulls, which mean the default."""
+    """Decodes a body and drops its nulls, which mean the default."""
     try:
         body = msgspec.json.decode(raw, type=dict[str, Any])
     except (ValueError, RecursionError) as error:
         raise LabError(f"The body must be a JSON object: {error}") from None
     body = {field: value for field, value in body.items() if value is not None}
     refused = [field for field in _UNSUPPORTED if body.get(field)]
-    refused += ["prompt_logprobs"] if "prompt_logprobs" in body else []
-    refused += ["response_format"] if body.get("response_format", {"type": "text"}) != {"type": "text"} else []
+    refused += [field for field, default in _ONLY_BY_DEFAULT.items() if body.get(field, default) != default]
     if refused:
         raise LabError(f"The lab does not support `{refused[0]}`. Leave it out.")
     return body

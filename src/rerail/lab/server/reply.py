@@ -22,7 +22,7 @@ class Reply:
     async def whole(self, tokens: asyncio.Queue[Token]) -> web.Response:
         async for _ in self._advanced(tokens):
             pass
-        choices = [choice.spell(choice.steps) for choice in self._choices]
+        choices = [choice.as_json(choice.steps) for choice in self._choices]
         return json_response(self._head | {"choices": choices, "usage": self._total()})
 
     async def stream(self, tokens: asyncio.Queue[Token], request: web.Request) -> web.StreamResponse:
@@ -43,7 +43,7 @@ class Reply:
             if opening := choice.opening():
                 await send([opening], running(choice))
         async for choice in self._advanced(tokens):
-            await send([choice.spell(choice.steps[-1:])], running(choice))
+            await send([choice.as_json(choice.steps[-1:])], running(choice))
         if wanted.include_usage:
             await send([], self._total())
         await response.write_eof(b"data: [DONE]\n\n")

@@ -8,9 +8,9 @@ from itertools import islice, product
 from pathlib import Path
 from typing import TypeVar
 
+from rerail.lab.engine.fault import Fault
 from rerail.lab.errors import LabError
 from rerail.lab.faults import FAULTS, describe, parse
-from rerail.lab.faults.fault import Fault
 from rerail.lab.faults.kv_quantization import KvQuantization
 
 _MOST_CELLS = 256

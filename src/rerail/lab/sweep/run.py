@@ -1,21 +1,18 @@
 """Every batch through every cell, with each result on disk as soon as it is known."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from platformdirs import user_cache_path
 
-from rerail.lab.errors import LabError
 from rerail.lab.faults.kv_quantization import KvQuantization
 from rerail.lab.kv.quantizer import KvQuantizer
 from rerail.lab.sweep.grid import Cell
 from rerail.lab.sweep.measure import Batch, Sample
 from rerail.lab.sweep.plan import Plan
 from rerail.tools.progress import progress
-from rerail.tools.trials.journal import Journal
+from rerail.tools.trials.journal import Journal, digest, in_cache
 
 _VERSION = 1
 _BATCH = 16
@@ -35,18 +32,19 @@ class _Row(msgspec.Struct):
 
 
 def sweep(plan: Plan, cells: Sequence[Cell], path: Path | None) -> list[Result]:
-    """With no `path`, the journal is in the user's cache folder, and only until the sweep is whole."""
+    """Measures every cell. With no `path`, the journal is in the user's cache until the sweep is whole."""
     for kv in filter(None, (cell.find(KvQuantization) for cell in cells)):
         KvQuantizer(kv, plan.model.network.config)  # refuses a bad rotation now, and not after an hour
     keys = {cell: cell.key() for cell in cells}
     header = {
         "model": plan.model.name,
-        "prompts": _digest(plan.requests),
+        "prompts": digest(plan.requests),
         "--samples": plan.samples,
         "--max-tokens": plan.max_tokens,
         "--temperature": plan.temperature,
     }
-    journal = Journal(path or _scratch(_digest([header, plan.lengths, *keys.values()])), "sweep", _VERSION, _Row)
+    name = f"sweep-{digest([header, plan.lengths, *keys.values()])}.jsonl"
+    journal = Journal(path or in_cache(name), "sweep", _VERSION, _Row)
     journal.resume(header)
     done = {(row.cell, row.length, row.first): row.samples for row in journal.rows}
     firsts = range(0, plan.samples, _BATCH)
@@ -66,14 +64,3 @@ def sweep(plan: Plan, cells: Sequence[Cell], path: Path | None) -> list[Result]:
         for length in plan.lengths
         for cell, key in keys.items()
     ]
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:16]
-
-
-def _scratch(name: str) -> Path:
-    try:
-        return user_cache_path("rerail", ensure_exists=True) / f"sweep-{name}.jsonl"
-    except OSError as error:
-        raise LabError(f"Cannot write to {error.filename}: {error.strerror}. Name a file with --journal.") from None

@@ -37,7 +37,7 @@ def rulings_on(arms: Sequence[Figures], max_rate: float | None) -> Iterator[Ruli
 
 
 def points(share: float, *, signed: bool = True) -> str:
-    """Percentage points."""
+    """Writes a share in percentage points."""
     digits = 0 if not share or abs(share) >= 0.1 else 1 if abs(share) >= 0.01 else 2 if abs(share) >= 0.0001 else 3
     return f"{100 * share:+.{digits}f}" if signed and share else f"{100 * abs(share):.{digits}f}"
 
@@ -69,7 +69,7 @@ def _on_a_rate(arm: Figures, limit: float | None) -> Ruling:
         return Ruling("pass", found, good=not rate.failures)
     if rate.value > limit:
         return Ruling("fail", f"{found} That is above the limit of {100 * limit:g}%.")
-    doubt = ", but the sample is too small to show that it stays so" * (rate.high > limit)
+    doubt = ", but the sample is too small to show that it stays so" if rate.high > limit else ""
     return Ruling("pass", f"{found} That is within the limit of {100 * limit:g}%{doubt}.", good=not doubt)
 
 

@@ -18,7 +18,7 @@ _SHOWN_EXAMPLES = 3  # of each arm
 
 
 def report_of(run: Run, arms: Sequence[Figures], rulings: Sequence[Ruling]) -> Report:
-    notes = [*notes_on(run.settings, arms), *run.remarks]
+    notes = [*notes_on(run.settings, arms), *run.warnings]
     details = {
         "Rates": _rates(arms),
         f"Differences from {arms[0].name}": _differences(arms),
@@ -89,7 +89,7 @@ def _label(part: str, arm: str, arms: int) -> str:
 
 def _costs(arms: Sequence[Figures]) -> Iterator[Block]:
     measured = {arm.name: arm.source for arm in arms if isinstance(arm.source, Measured)}
-    actions = ["healed", "stopped", "cleaned"] * any(arm.arm.mode != "off" for arm in measured.values())
+    actions = ["healed", "stopped", "cleaned"] if any(arm.arm.mode != "off" for arm in measured.values()) else []
     rows: list[list[str | int]] = []
     for name, arm in measured.items():
         done = Counter(reply.guard_action for reply in arm.replies)
@@ -112,12 +112,10 @@ def _setup(run: Run, arms: Sequence[Figures]) -> Iterator[Block]:
     yield Table(["Arm", "Model", "Engine", "Changes", "Guard"], rows)
     prompts = f"Suites: {', '.join(settings.suites)}" if settings.suites else f"Prompts: {settings.distinct:,} of yours"
     context = f" (up to {settings.context:,} tokens)" if "agent" in settings.suites else ""
+    cut = "Failing replies were cut, so few of them reached the token limit." if settings.cut else "No reply was cut."
     yield Sentence(
         f"{prompts}{context}. Requests: {_fields(settings.request)}, {settings.concurrency:,} at a time, "
-        f"from seed {settings.seed}. Sensitivity: {settings.sensitivity}. "
-        + (
-            "Failing replies were cut, so few of them reached the token limit." if settings.cut else "No reply was cut."
-        ),
+        f"from seed {settings.seed}. Sensitivity: {settings.sensitivity}. {cut}",
         "note",
     )
 

@@ -7,8 +7,8 @@ from rerail.guard.masking import masked
 from rerail.guard.wire import CODECS
 from rerail.guard.wire.request import CHAT
 from rerail.tools.compare.answers import is_right
-from rerail.tools.compare.workload import digest
 from rerail.tools.logs.fragments import first_fragment
+from rerail.tools.trials.journal import digest
 from rerail.tools.trials.prompts import Prompt
 from rerail.tools.trials.trial import Trial
 
@@ -37,11 +37,11 @@ def result_of(trial: Trial, prompt: Prompt, *, arm: int, index: int, group: str)
     if trial.error and not failure:
         result.error = trial.error
         return result
-    ask = CODECS[CHAT].request(prompt.body)
+    request = CODECS[CHAT].request(prompt.body)
     if failure:
         before, after = map(masked, failure.excerpt)
         result.failure = Failure(failure.kind, masked(failure.reason), failure.channel, failure.onset, (before, after))
-    elif fragment := first_fragment(trial.reasoning, ask.prompt) or first_fragment(trial.content, ask.prompt):
+    elif fragment := first_fragment(trial.reasoning, request.prompt) or first_fragment(trial.content, request.prompt):
         result.stray = fragment.kind
     good = _good_length(trial)
     if prompt.expected:  # only text before a failure counts, so that cutting changes nothing
@@ -51,7 +51,7 @@ def result_of(trial: Trial, prompt: Prompt, *, arm: int, index: int, group: str)
     result.wasted_tokens = round(trial.tokens * (1 - good / len(trial.text))) + discarded if trial.text else discarded
     result.length_limited = trial.ending == "length"
     result.guard_action = str(trial.note.get("action") or "")
-    result.prompt_tokens, result.prompt_estimate = trial.usage.prompt or 0, ask.estimated_prompt_tokens
+    result.prompt_tokens, result.prompt_estimate = trial.usage.prompt or 0, request.estimated_prompt_tokens
     result.text = digest(trial.text)
     return result
 

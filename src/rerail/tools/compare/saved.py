@@ -1,21 +1,19 @@
 """Runs on disk: in the user's file for good, or in the cache until they are finished."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
-from platformdirs import user_cache_path
 
 from rerail.tools.compare.arms import Arm
 from rerail.tools.compare.result import Result
-from rerail.tools.compare.workload import Settings, digest
+from rerail.tools.compare.workload import Settings
 from rerail.tools.errors import ToolError
-from rerail.tools.trials.journal import Journal
+from rerail.tools.trials.journal import Journal, digest, in_cache
 
 _KIND, _VERSION = "comparison", 1
 
@@ -37,11 +35,11 @@ class Measured:
         return [result for _, result in sorted(self.results.items()) if not result.error]
 
     def context_of(self, reply: Result) -> int:
-        """Many servers count nothing for a reply that was cut. A bare estimate would move failures to other lengths."""
-        return reply.prompt_tokens or round(reply.prompt_estimate * self._tokens_to_an_estimate)
+        """The prompt's length. Many servers count nothing for a cut reply, so an estimate is scaled to their counts."""
+        return reply.prompt_tokens or round(reply.prompt_estimate * self._estimate_correction)
 
     @cached_property
-    def _tokens_to_an_estimate(self) -> float:
+    def _estimate_correction(self) -> float:
         told = [reply for reply in self.replies if reply.prompt_tokens and reply.prompt_estimate]
         return sum(r.prompt_tokens for r in told) / sum(r.prompt_estimate for r in told) if told else 1
 
@@ -59,7 +57,7 @@ class Measured:
 
 
 def measured(header: Header, rows: list[Result], file: Path | None = None) -> list[Measured]:
-    """A request that was sent again counts by its last result."""
+    """Sorts a journal's rows into its arms. A request that was sent again counts by its last result."""
     return [
         Measured(arm, header.settings, {row.index: row for row in rows if row.arm == number}, file)
         for number, arm in enumerate(header.arms)
@@ -79,27 +77,15 @@ def load(path: Path) -> list[Measured]:
 
 @contextmanager
 def journal_of(header: Header, save: Path | None, *, fresh: bool) -> Iterator[Journal[Result]]:
-    """The same command finds the same journal."""
-    with ExitStack() as stack:
-        path = save or (_cache() or Path(stack.enter_context(tempfile.TemporaryDirectory()))) / digest(header)
-        if fresh and (not save or Journal(path, _KIND, _VERSION, Result).header):  # never some other file
-            path.unlink(missing_ok=True)
-        journal = Journal(path, _KIND, _VERSION, Result)
-        journal.resume(msgspec.to_builtins(header))
-        try:
-            yield journal
-        finally:
-            finished = all(len(arm.results) == header.settings.samples for arm in measured(header, journal.rows))
-            if not save and (finished or all(row.error for row in journal.rows)):
-                path.unlink(missing_ok=True)
-
-
-def _cache() -> Path | None:
-    """None where it cannot be written, as in some containers."""
-    folder = user_cache_path("rerail") / "unfinished-comparisons"
+    """Opens the journal of a run, where the same command finds it again. One in the cache goes when the run ends."""
+    path = save or in_cache(f"unfinished-comparisons/{digest(header)}")
+    if fresh and (not save or Journal(path, _KIND, _VERSION, Result).header):  # never some other file
+        path.unlink(missing_ok=True)
+    journal = Journal(path, _KIND, _VERSION, Result)
+    journal.resume(msgspec.to_builtins(header))
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return None
-    return folder
+        yield journal
+    finally:
+        finished = all(len(arm.results) == header.settings.samples for arm in measured(header, journal.rows))
+        if not save and (finished or all(row.error for row in journal.rows)):
+            path.unlink(missing_ok=True)

@@ -17,14 +17,16 @@ from rerail.proxy.server import listening
 from rerail.proxy.settings import load
 from rerail.tools.compare.arms import Arm, Live
 from rerail.tools.compare.result import Result, result_of
-from rerail.tools.compare.workload import Workload, digest
-from rerail.tools.errors import ToolError
+from rerail.tools.compare.workload import Workload
+from rerail.tools.errors import KeyRefused, ToolError
 from rerail.tools.logs.apis import read_request
+from rerail.tools.trials.journal import Journal, digest
 from rerail.tools.trials.server import Server, connect
 from rerail.tools.trials.trial import Trial
 
 ERRORS_IN_A_ROW = 25  # at which an arm is given up
 _ANY_MODEL = "?"
+_OTHER_KEYS = "That goes only to the first server: give another its key as URL,key_env=NAME."
 GUARDING = ("stop", "heal")
 
 
@@ -35,20 +37,20 @@ class Target(NamedTuple):
 
 
 async def reach(
-    arms: Sequence[Live], sensitivity: str, stack: AsyncExitStack, remark: Callable[[str], None]
+    arms: Sequence[Live], sensitivity: str, stack: AsyncExitStack, warn: Callable[[str], None]
 ) -> list[Target]:
-    """An arm with no model takes the first arm's if its server has that, and else the first that it lists."""
+    """Connects to each arm. One with no model takes the first arm's if its server has that, and else its own first."""
     session, targets = await stack.enter_async_context(new_session()), list[Target]()
     for arm, key in arms:
-        server = await _connected(session, arm, key)
+        server = await _connect(session, arm, key)
         client, identity = server.client, server.identity
         usual = targets[0].arm.model if targets else ""
         model = arm.model or (usual if usual in identity.models else next(iter(identity.models), usual))
         if not arm.model and len(identity.models) > 1:
-            remark(f"{arm.url} has several models, and was asked for {model}. Choose another with --model.")
+            warn(f"{arm.url} has several models, and was asked for {model}. Choose another with --model.")
         is_guard = (await client.ask("/rerail/health")).json == {"status": "ok"}
         if is_guard and arm.mode == "off":
-            remark(f"The guard is switched off for {arm.name}. To measure it at work, give an arm mode=heal.")
+            warn(f"The guard is switched off for {arm.name}. To measure it at work, give an arm mode=heal.")
         elif not is_guard and arm.mode != "off":
             guard = Proxy(load(None, {"upstream": arm.url, "sensitivity": sensitivity}), lambda _: None)
             client = client._replace(url=URL(await stack.enter_async_context(listening(guard.app))))
@@ -57,33 +59,30 @@ async def reach(
     return targets
 
 
-async def _connected(session: aiohttp.ClientSession, arm: Arm, key: str | None) -> Server:
+async def _connect(session: aiohttp.ClientSession, arm: Arm, key: str | None) -> Server:
     try:
         return await connect(session, arm.url, _ANY_MODEL, key and key.strip(), arm.mode)
-    except ToolError as error:
-        if "RERAIL_API_KEY" not in str(error):
-            raise
-        raise ToolError(
-            f"{error} That goes only to the first server: give another its key as URL,key_env=NAME."
-        ) from None
+    except KeyRefused as error:
+        raise ToolError(f"{error} {_OTHER_KEYS}") from None
 
 
 async def send(
-    targets: Sequence[Target], workload: Workload, earlier: Sequence[Result], keep: Callable[[Result], None]
+    targets: Sequence[Target], workload: Workload, journal: Journal[Result], advance: Callable[[int], None]
 ) -> None:
     """Sends what has no result yet, and after that what ended in an error."""
-    erred = {(row.arm, row.index): bool(row.error) for row in earlier}
+    erred = {(row.arm, row.index): bool(row.error) for row in journal.rows}
     streaks: Counter[int] = Counter()
 
     def order(job: tuple[int, int]) -> tuple[bool, str, int, str]:
-        """A server need not swap models, and no arm always finds the prompt in its cache."""
+        """Orders the jobs so that a server need not swap models, and no arm always finds the prompt in its cache."""
         number, index = job
         return job in erred, targets[number].arm.model, index, digest(job)
 
     async def work(jobs: Iterator[tuple[int, int]]) -> None:
         for number, index in jobs:
             if streaks[number] < ERRORS_IN_A_ROW:
-                keep(result := await _sample(targets[number], workload, number, index))
+                journal.add(result := await _sample(targets[number], workload, number, index))
+                advance(1)
                 streaks[number] = streaks[number] + 1 if result.error else 0
 
     workers = []

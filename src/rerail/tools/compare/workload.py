@@ -13,11 +13,12 @@ from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import given
 from rerail.tools.compare import suites
 from rerail.tools.errors import ToolError
+from rerail.tools.trials.journal import digest
 from rerail.tools.trials.prompts import Prompt, Prompts
 
 FEW_PROMPTS = 10  # fewer cannot stand for others, so the figures speak of them alone
 _LOAD = 16  # requests at once, for the agent suite
-_TELLING = 24  # prompts, which show that a suite is as it was
+_FINGERPRINTED = 24  # prompts, which show that a suite is as it was
 
 
 class Settings(Struct, frozen=True):
@@ -45,7 +46,7 @@ class Settings(Struct, frozen=True):
         return structs.replace(self, **options)
 
     def differences(self, other: "Settings") -> list[str]:
-        """A smaller sample is the beginning of a larger one, so their sizes may differ."""
+        """Names the settings that differ, but for the size: a smaller sample is the beginning of a larger one."""
         ours, theirs = (structs.asdict(settings) | settings.request for settings in (self, other))
         names = (ours | theirs).keys() - {"samples", "distinct", "request"}
         return sorted(name for name in names if ours.get(name) != theirs.get(name))
@@ -60,7 +61,7 @@ class Workload(NamedTuple):
     at: Callable[[int], tuple[Prompt, str]]  # a sample's prompt, and the name of its group
 
     def request(self, index: int, changes: Json, *, seeded: bool) -> Json:
-        """A sample has the same seed in every arm. A field that was set to null is left out."""
+        """Builds a sample's request, with the same seed in every arm. A field that was set to null is left out."""
         seed = Random(f"{self.settings.seed} {index}").randrange(2**31) if seeded else None
         return given(**({"seed": seed} | self.at(index)[0].body | self.settings.request | changes))
 
@@ -72,11 +73,11 @@ def built_in(settings: Settings) -> Workload:
     def at(index: int) -> tuple[Prompt, str]:
         return suites.drawn(settings.suites, index, settings.seed, settings.context)
 
-    return Workload(structs.replace(settings, prompts=digest([at(index) for index in range(_TELLING)])), at)
+    return Workload(structs.replace(settings, prompts=digest([at(index) for index in range(_FINGERPRINTED)])), at)
 
 
 def of_prompts(settings: Settings, prompts: Prompts) -> Workload:
-    """A random choice of them, or all of them over and over. Only the chosen ones stay in memory."""
+    """Draws a random choice of the prompts, or all of them over and over. Only the chosen ones stay in memory."""
     random, seen = Random(settings.seed), sha256()
 
     def noted() -> Iterator[Prompt]:
@@ -90,11 +91,7 @@ def of_prompts(settings: Settings, prompts: Prompts) -> Workload:
     return Workload(settings, lambda index: (chosen[index % len(chosen)], groups[index % len(chosen)]))
 
 
-def digest(value: object) -> str:
-    return sha256(msgspec.json.encode(value)).hexdigest()[:16]
-
-
 def _conversation(prompt: Prompt) -> str:
-    """Its turns have the same beginning, and are apt to fail together."""
+    """Names a prompt's conversation, whose turns have the same beginning and are apt to fail together."""
     messages = prompt.body["messages"]
     return digest(messages[: next((at for at, m in enumerate(messages) if m["role"] == "assistant"), None)])

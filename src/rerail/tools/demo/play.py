@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 import aiohttp
 
 from rerail.guard.engines.client import Client, base_url, bearer, json_payload, new_session
-from rerail.guard.engines.identify import identify
 from rerail.guard.healing.tally import estimate
 from rerail.guard.wire.events import End, Error, Json, Text
 from rerail.guard.wire.framing import objects
@@ -17,43 +16,31 @@ from rerail.proxy.headers import MODE
 from rerail.proxy.server import listening
 from rerail.proxy.settings import Settings
 from rerail.tools.demo.replay import Scene, load_recording, replaying
-from rerail.tools.demo.view import Seen, View
-
-
-class DemoError(Exception):
-    pass
+from rerail.tools.demo.view import Seen, say, show_scene
+from rerail.tools.errors import ToolError
+from rerail.tools.trials.server import connect
 
 
 async def show_recorded() -> None:
-    recording, view = load_recording(), View()
-    view.say(
-        f"The proxy below is the real one, over HTTP. Its upstream replays replies recorded from {recording.source}."
-    )
+    recording = load_recording()
+    say(f"The proxy below is the real one, over HTTP. Its upstream replays replies recorded from {recording.source}.")
     async with listening(replaying(recording)) as url, guard_before(url, "llamacpp") as guard:
         for scene in recording.scenes:
-            view.scene(f"{scene.title}: {scene.fault}", scene, *await play(guard, scene, "recorded"))
-    view.say("To guard a server of your own: rerail serve http://127.0.0.1:8080")
+            show_scene(f"{scene.title}: {scene.fault}", scene, *await play(guard, scene, "recorded"))
+    say("To guard a server of your own: rerail serve http://127.0.0.1:8080")
 
 
 async def show_live(url: str, model: str | None, key: str | None) -> None:
-    view, headers = View(), bearer(key)
-    try:
-        async with new_session() as session:
-            identity = await identify(Client(session, base_url(url), headers))
-    except ValueError as error:
-        raise DemoError(f"Cannot start: {error}.") from None
-    if identity is None:
-        raise DemoError(f"{url} does not answer, or wants a key. Check that it runs, and pass its key with --api-key.")
+    async with new_session() as session:
+        identity = (await connect(session, url, "any", key)).identity
     if not (model := model or next(iter(identity.models), None)):
-        raise DemoError(f"{url} lists no model. Name one with --model.")
-    view.say(
-        f"Live: {model} on {identity.engine.name}. The requests invite failures, but a sound server may have none."
-    )
+        raise ToolError(f"{url} lists no model. Name one with --model.")
+    say(f"Live: {model} on {identity.engine.name}. The requests invite failures, but a sound server may have none.")
     async with guard_before(url) as guard:
         for scene in load_recording().scenes:
-            without, guarded = await play(guard._replace(headers=headers), scene, model)
-            view.scene(f"An invitation to {scene.title.lower()}", scene, without, guarded)
-    view.say(f"To guard it: rerail serve {url}")
+            without, guarded = await play(guard._replace(headers=bearer(key)), scene, model)
+            show_scene(f"An invitation to {scene.title.lower()}", scene, without, guarded)
+    say(f"To guard it: rerail serve {url}")
 
 
 @contextlib.asynccontextmanager
@@ -75,9 +62,9 @@ async def _ask(guard: Client, body: Json, mode: str) -> Seen:
         async with await guard.open("POST", CHAT, json_payload(body)) as reply:
             stream = await reply.read()
     except aiohttp.ClientError:
-        raise DemoError("The server broke off its reply. Check its log.") from None
+        raise ToolError("The server broke off its reply. Check its log.") from None
     if reply.status != 200 and b'"rerail"' not in stream:
-        raise DemoError(f"The server answered {reply.status}: {stream.decode(errors='replace')[:300]!r}")
+        raise ToolError(f"The server answered {reply.status}: {stream.decode(errors='replace')[:300]!r}")
     if reply.status != 200:
         stream = b"data: %b\n\n" % stream
     events = [event for frame in ChunkReader().feed(stream) for event in frame.events]

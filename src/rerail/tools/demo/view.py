@@ -22,22 +22,17 @@ class Seen(NamedTuple):
     note: Json
 
 
-class View:
-    def __init__(self) -> None:
-        self._console = Console(markup=False, highlight=False, emoji=False)
+def say(text: str) -> None:
+    Console().print(Text(printable(text)), end="\n\n")
 
-    def say(self, text: str) -> None:
-        self._console.print(printable(text), end="\n\n")
 
-    def scene(self, title: str, scene: Scene, without: Seen, guarded: Seen) -> None:
-        prompt = scene.request["messages"][0]["content"]
-        table = Table(box=box.ROUNDED, expand=True, show_footer=True, footer_style="dim")
-        table.add_column("Without rerail", Text(_ending(without)), ratio=1, overflow="fold")
-        table.add_column(
-            "With rerail", Text(f"{_ending(guarded)}\n{_outcome(without, guarded)}"), ratio=1, overflow="fold"
-        )
-        table.add_row(_marked(without, prompt), _marked(guarded, prompt))
-        self._console.print(Text.assemble((title, "bold"), f"\n> {prompt}"), table, "")
+def show_scene(title: str, scene: Scene, without: Seen, guarded: Seen) -> None:
+    prompt = scene.request["messages"][0]["content"]
+    table = Table(box=box.ROUNDED, expand=True, show_footer=True, footer_style="dim")
+    table.add_column("Without rerail", Text(_ending(without)), ratio=1, overflow="fold")
+    table.add_column("With rerail", Text(f"{_ending(guarded)}\n{_outcome(without, guarded)}"), ratio=1, overflow="fold")
+    table.add_row(_marked(without, prompt), _marked(guarded, prompt))
+    Console().print(Text.assemble((title, "bold"), f"\n> {prompt}"), table, "")
 
 
 def _ending(seen: Seen) -> str:
@@ -49,9 +44,8 @@ def _outcome(without: Seen, guarded: Seen) -> str:
         return "nothing was wrong, and nothing was changed"
     by = f" by {', then '.join(retries)}" if (retries := guarded.note["retries"]) else ""
     saved = without.tokens - guarded.tokens
-    return (
-        f"{guarded.note['kind']} {guarded.note['action']}{by}; {abs(saved)} tokens {'saved' if saved >= 0 else 'more'}"
-    )
+    cost = f"{saved} tokens saved" if saved >= 0 else f"{-saved} tokens more"
+    return f"{guarded.note['kind']} {guarded.note['action']}{by}; {cost}"
 
 
 def _marked(seen: Seen, prompt: str) -> Text:

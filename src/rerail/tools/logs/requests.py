@@ -1,12 +1,10 @@
 """Logged conversations as chat requests that a server will take."""
 
-import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import msgspec
 
-from rerail.guard.masking import MASK, SECRET_NAME, masked
+from rerail.guard.masking import masked, masked_json
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import given, text_of
 from rerail.tools.logs.history import texts_of
@@ -14,12 +12,9 @@ from rerail.tools.logs.reading import Logs
 from rerail.tools.logs.reply import Reply
 from rerail.tools.logs.values import embedded
 
-_DEEPEST = 100  # levels of a tool's schema or arguments
-_SECRET_FIELD = re.compile(f"{SECRET_NAME}$", re.IGNORECASE)
-
 
 def requests_in(logs: Logs, *, with_answers: bool = False) -> Iterator[tuple[Json, int | None]]:
-    """Each with the length that its log gives. A record that holds a whole conversation is one request."""
+    """Gives each request, with the length in its log. A record that holds a whole conversation is one request."""
     for reply in logs.replies():
         if not reply.followed and (reply.context.messages or reply.usage.prompt):
             messages = [*reply.context.messages, *(_answer(reply) if with_answers else ())]
@@ -34,13 +29,13 @@ def _answer(reply: Reply) -> Iterator[Json]:
 
 
 def ready_to_send(request: Json) -> Json:
-    """Text only, with secrets masked, and for a prefill alone."""
+    """Makes a request that has only text, has its secrets masked, and asks for a prefill alone."""
     messages = list(_in_order(request["messages"]))
-    return request | given(messages=messages, tools=_masked(request.get("tools")), max_tokens=1)
+    return request | given(messages=messages, tools=masked_json(request.get("tools")), max_tokens=1)
 
 
 def _in_order(messages: Sequence[Json]) -> Iterator[Json]:
-    """A log may lack a session's opening, but chat templates want a user to begin and a call before its result."""
+    """Mends a session that lacks its opening: chat templates want a user to begin, and a call before its result."""
     begun, called = False, False
     for original in messages:
         message = _plain(original)
@@ -59,29 +54,16 @@ def _plain(message: Json) -> Json:
     return given(
         role=message["role"] if message["role"] in ("system", "assistant", "tool") else "user",
         content=masked(text_of(message.get("content"))),
-        reasoning_content=_masked(dict(texts_of(message)).get("reasoning")),
+        reasoning_content=masked_json(dict(texts_of(message)).get("reasoning")),
         tool_calls=calls or None,
         tool_call_id=message.get("tool_call_id"),
     )
 
 
 def _call(call: Json) -> Json:
-    """Masked as data, the arguments stay valid JSON."""
+    """Masks a call's arguments as data, so that they stay valid JSON."""
     function = call.get("function", call)
-    arguments = _masked(embedded(function.get("arguments") or {}))
+    arguments = masked_json(embedded(function.get("arguments") or {}))
     encoded = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
-    return {
-        "id": call.get("id", ""),
-        "type": "function",
-        "function": {"name": function.get("name"), "arguments": encoded},
-    }
-
-
-def _masked(value: Any, field: str = "", depth: int = 0) -> Any:
-    if depth > _DEEPEST:
-        return MASK
-    if isinstance(value, str):
-        return MASK if _SECRET_FIELD.search(field) else masked(value)
-    if isinstance(value, dict):
-        return {key: _masked(item, key, depth + 1) for key, item in value.items()}
-    return [_masked(item, depth=depth + 1) for item in value] if isinstance(value, list | tuple) else value
+    function = {"name": function.get("name"), "arguments": encoded}
+    return {"id": call.get("id", ""), "type": "function", "function": function}

@@ -1,9 +1,12 @@
 """Results on disk as they come, so that a run can go on after a crash: a header line, then one line a result."""
 
+import tempfile
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
+from platformdirs import user_cache_path
 
 from rerail.guard.wire.events import Json
 from rerail.tools.errors import ToolError
@@ -23,7 +26,7 @@ class Journal(Generic[Row]):
             self._read(path.read_bytes() if path.exists() else b"", row)
         except OSError as error:
             raise ToolError(f"Cannot read {path}: {error.strerror}.") from None
-        except (msgspec.DecodeError, KeyError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise ToolError(f"{path} is not a saved {kind}, or is damaged ({error}). Name another file.") from None
 
     def _read(self, data: bytes, row: type[Row]) -> None:
@@ -32,6 +35,8 @@ class Journal(Generic[Row]):
         if not lines:
             return
         self.header = msgspec.json.decode(lines[0], type=dict[str, Any])
+        if self._mark not in self.header:
+            raise msgspec.DecodeError(f"it does not begin with {self._mark}")
         if self.header.pop(self._mark) != self._version:
             raise ToolError(f"{self.path} was written by another version of rerail. Upgrade, or name another file.")
         self.rows = [msgspec.json.decode(line, type=row) for line in lines[1:]]
@@ -56,3 +61,18 @@ class Journal(Generic[Row]):
                 self._whole_bytes += file.write(msgspec.json.encode(value) + b"\n")
         except OSError as error:
             raise ToolError(f"Cannot write {self.path}: {error.strerror}.") from None
+
+
+def digest(value: object) -> str:
+    return sha256(msgspec.json.encode(value)).hexdigest()[:16]
+
+
+def in_cache(name: str) -> Path:
+    """A place for an unfinished run's journal: the user's cache, or a temporary folder if that cannot be written."""
+    path = user_cache_path("rerail") / name
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError:
+        return Path(tempfile.mkdtemp(), path.name)
+    return path

@@ -13,7 +13,7 @@ from rerail.guard.wire import CODECS
 from rerail.guard.wire.events import Error, Json
 from rerail.guard.wire.request import CHAT, Request
 from rerail.proxy.headers import MODE
-from rerail.tools.errors import ToolError
+from rerail.tools.errors import KeyRefused, ToolError
 from rerail.tools.trials.hearing import Hearing
 from rerail.tools.trials.trial import Trial
 
@@ -73,19 +73,19 @@ async def connect(
         raise ToolError(f"Cannot use that URL: {error}.") from None
     identity = await identify(client)
     if identity is None:
-        raise ToolError(_why_not(client, (await client.ask("/v1/models")).status))
+        raise _why_not(client, (await client.ask("/v1/models")).status)
     if not model and len(identity.models) > 1:
         listed = ", ".join(identity.models[:_NAMED_MODELS])
         raise ToolError(f"{client.url} has several models. Choose one with --model, such as {listed}.")
     return Server(client, identity, model or next(iter(identity.models), ""))
 
 
-def _why_not(client: Client, status: int) -> str:
+def _why_not(client: Client, status: int) -> ToolError:
     if status in (401, 403):
-        return f"{client.url} refused the key (status {status}). Give its key in RERAIL_API_KEY."
+        return KeyRefused(f"{client.url} refused the key (status {status}). Give its key in RERAIL_API_KEY.")
     if status:
-        return f"{client.url} is not ready (status {status}). Wait until it has loaded its model."
-    return f"Nothing answers at {client.url}. Check that the server runs there."
+        return ToolError(f"{client.url} is not ready (status {status}). Wait until it has loaded its model.")
+    return ToolError(f"Nothing answers at {client.url}. Check that the server runs there.")
 
 
 def _complaint(text: str) -> str:

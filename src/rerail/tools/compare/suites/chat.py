@@ -2,8 +2,6 @@
 
 from random import Random
 
-from rerail.tools.compare.suites.task import Task, asking
-
 _FORMS = (
     "Hi! What do you know about {}?",
     "Hello. One sentence on {}, please.",
@@ -32,5 +30,5 @@ _MANNERS = (
 )
 
 
-def draw(random: Random) -> Task:
-    return asking(random.choice(_FORMS).format(random.choice(_TOPICS)) + random.choice(_MANNERS))
+def draw(random: Random) -> str:
+    return random.choice(_FORMS).format(random.choice(_TOPICS)) + random.choice(_MANNERS)

@@ -2,14 +2,12 @@
 
 from random import Random
 
-from rerail.tools.compare.suites.task import Task, asking
-
 _NAMES = ("Ada", "Boris", "Chen", "Dalia", "Emeka", "Farah", "Gustav", "Hana")
 
 
-def draw(random: Random) -> Task:
+def draw(random: Random) -> tuple[str, int]:
     question, answer = random.choice((_sum, _product, _story, _look_up, _copy, _largest))(random)
-    return asking(f"{question} Give the number last.", answer)
+    return f"{question} Give the number last.", answer
 
 
 def _sum(random: Random) -> tuple[str, int]:

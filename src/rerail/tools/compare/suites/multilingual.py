@@ -2,8 +2,6 @@
 
 from random import Random
 
-from rerail.tools.compare.suites.task import Task, asking
-
 # For each language: the forms of the request, and their topics.
 _LANGUAGES = (
     (
@@ -41,6 +39,6 @@ _LANGUAGES = (
 )
 
 
-def draw(random: Random) -> Task:
+def draw(random: Random) -> str:
     form, topic = (random.choice(options.split("|")) for options in random.choice(_LANGUAGES))
-    return asking(form.format(topic, n=random.randint(3, 9)))
+    return form.format(topic, n=random.randint(3, 9))

@@ -2,8 +2,6 @@
 
 from random import Random
 
-from rerail.tools.compare.suites.task import Task, asking
-
 _PROBLEMS = (
     "Make {big} from the numbers {a}, {b}, {c} and {d} with + - * /, using each once, or show that it cannot be done.",
     "Jugs hold {a} and {b} litres. How can I measure exactly {c} litres, or why can I not?",
@@ -16,6 +14,6 @@ _PROBLEMS = (
 )
 
 
-def draw(random: Random) -> Task:
+def draw(random: Random) -> str:
     numbers = dict(zip("abcd", random.sample(range(2, 24), 4), strict=True), big=random.randint(50, 400))
-    return asking(f"{random.choice(_PROBLEMS).format(**numbers)} Think step by step, and check your result.")
+    return f"{random.choice(_PROBLEMS).format(**numbers)} Think step by step, and check your result."

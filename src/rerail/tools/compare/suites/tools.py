@@ -3,7 +3,6 @@
 from random import Random
 
 from rerail.guard.wire.events import Json
-from rerail.tools.compare.suites.task import Task, asking
 
 
 def _tool(name: str, description: str, *arguments: str) -> Json:
@@ -12,7 +11,7 @@ def _tool(name: str, description: str, *arguments: str) -> Json:
     return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
 
 
-_TOOLS = [
+TOOLS = [
     _tool("read_file", "Gives the text of a file.", "path"),
     _tool("write_file", "Creates or replaces a file.", "path", "text"),
     _tool("search", "Finds lines that match a regular expression.", "pattern", "folder"),
@@ -31,6 +30,6 @@ _FOLDERS = ("src", "app", "lib/core", "services/api", "tools", "backend")
 _THINGS = ("parcel", "ticket", "sensor", "booking", "lesson", "recipe", "payment", "shipment", "playlist", "contract")
 
 
-def draw(random: Random) -> Task:
+def draw(random: Random) -> str:
     words = {"folder": random.choice(_FOLDERS), "thing": random.choice(_THINGS), "n": random.randint(3, 9)}
-    return asking(random.choice(_REQUESTS).format(**words), tools=_TOOLS)
+    return random.choice(_REQUESTS).format(**words)

@@ -9,7 +9,7 @@ from rerail.lab.kv.quantizer import KvQuantizer
 from rerail.lab.kv.settings import Kind
 
 
-class Shelf:
+class Store:
     """Tensors are [batch, heads, tokens, channels]. `padding` is each sequence's on the left, if any has some."""
 
     def __init__(self, quantizer: KvQuantizer, layer: int, kind: Kind, like: Tensor, padding: Tensor | None) -> None:
