@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import stat
+import sys
 from contextlib import ExitStack
+from subprocess import PIPE
 
 import msgspec
 import pytest
@@ -145,6 +147,23 @@ async def test_a_removed_file_is_made_again_and_reported(tmp_path, caplog, remov
     assert [found.kind for found in stored(Database(str(path)))] == ["garble", "garble"]
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert any(record.levelno == logging.ERROR and "was removed" in record.getMessage() for record in caplog.records)
+
+
+async def test_a_removed_file_leaves_no_write_ahead_log_that_another_process_holds(tmp_path):
+    path = tmp_path / "rerail.db"
+    store = StoreWriter(Database(str(path)))
+    store.add(incident())
+    await until(lambda: stored(Database(str(path))))
+    holding = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); print(*db.execute('PRAGMA table_list')); input()"
+    other = await asyncio.create_subprocess_exec(sys.executable, "-uc", holding, path, stdin=PIPE, stdout=PIPE)
+    try:
+        await other.stdout.readline()
+        path.unlink()
+        store.add(incident(kind="garble"))
+        store.close()
+        assert [found.kind for found in stored(Database(str(path)))] == ["garble"]
+    finally:
+        await other.communicate(b"\n")
 
 
 async def test_incidents_wait_for_a_locked_database_and_the_overflow_is_counted(location, database, monkeypatch):

@@ -59,13 +59,16 @@ class Database:
             ) from None
 
     def _follow_file(self, file: Path) -> None:
-        """Makes the file if there is none. SQLite would go on writing into one that was removed or replaced."""
+        """Makes the file if there is none. SQLite would go on writing into one that was removed."""
         if not file.exists():
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.touch(mode=0o600)
+            with contextlib.suppress(FileExistsError):  # another worker was faster
+                file.touch(mode=0o600, exist_ok=False)
+                for ending in ("-wal", "-shm"):  # what is left of a removed file would spoil the new one
+                    Path(f"{file}{ending}").unlink(missing_ok=True)
         before, self._inode = self._inode, file.stat().st_ino
         if before not in (None, self._inode):
-            log.error("%s was removed or replaced while in use. Incidents now go to the new file.", self.name)
+            log.error("%s was removed while in use. Incidents now go to a new file.", self.name)
             self._engine.dispose()
             self._migrated = False
 
