@@ -86,10 +86,11 @@ def serve(
     """
     from rerail.proxy.service.start import start
     from rerail.proxy.settings import SettingsError, load
+    from rerail.proxy.store import StoreError
 
     given = {name: value for name, value in context.params.items() if value is not None and value is not False}
     options = {name: value for name, value in given.items() if name != "config" and value not in ((), [])}
     try:
         start(load(config, options))
-    except SettingsError as error:
+    except (SettingsError, StoreError) as error:
         give_up(str(error))

@@ -13,19 +13,16 @@ from rerail.proxy.server import run, url_of
 from rerail.proxy.service.logs import configure_logs
 from rerail.proxy.service.shared import Shared
 from rerail.proxy.settings import Settings, SettingsError
-from rerail.proxy.store import Database, StoreError
+from rerail.proxy.store import Database
 
 _OPEN_FILES = 65_536  # a stream takes two, and the usual limit is 1,024
 
 
 def start(settings: Settings) -> None:
-    """Runs the guard until a signal ends it. Raises `SettingsError` if it cannot start."""
+    """Runs the guard until a signal ends it. Raises `SettingsError` or `StoreError` if it cannot start."""
     if settings.workers > 1 and sys.platform == "win32":
         raise SettingsError("Windows has no --workers. Run several guards on ports of their own.")
-    try:
-        database = Database(settings.db)
-    except StoreError as error:
-        raise SettingsError(str(error)) from None
+    database = Database(settings.db)
     with _listen(settings) as listener:
         settings.port = listener.getsockname()[1]
         upstream = base_url(settings.upstream)

@@ -32,10 +32,6 @@ class _Batch:
     traffic: dict[Facets, Totals] = field(default_factory=dict)
     request_bytes: int = 0
 
-    def count(self, facets: Facets, totals: Totals) -> None:
-        if facets in self.traffic or len(self.traffic) < MAX_WAITING:
-            self.traffic[facets] = totals.plus(self.traffic.get(facets, Totals()))
-
     def traffic_rows(self) -> list[Row]:
         """The counts at each width. They are sorted, so that two guards cannot deadlock on their rows."""
         rows: defaultdict[tuple[int, Facets], Totals] = defaultdict(Totals)
@@ -88,8 +84,10 @@ class StoreWriter:
                 log.warning("The request of incident %s is not recorded: too much waits for the database.", incident.id)
 
     def count(self, facets: Facets, totals: Totals) -> None:
+        facets, totals = Facets._make(map(_storable, facets)), Totals._make(map(_storable, totals))
         with self._lock:
-            self._batch.count(Facets._make(map(_storable, facets)), Totals._make(map(_storable, totals)))
+            if facets in self._batch.traffic or len(self._batch.traffic) < MAX_WAITING:
+                self._batch.traffic[facets] = totals.plus(self._batch.traffic.get(facets, Totals()))
 
     def share_salt(self, conversation: str, salt: str) -> None:
         with self._lock:
