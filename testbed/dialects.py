@@ -80,7 +80,7 @@ def _chat_choices(reply, body, index):
 
 def openai_stream(replies, body):
     """One reply a choice, interleaved."""
-    options = body.get("stream_options") or {}
+    options = body["stream_options"] if isinstance(body.get("stream_options"), dict) else {}
     envelope = _envelope(body, "chat.completion.chunk")
     streams, tokens = [_chat_choices(reply, body, index) for index, reply in enumerate(replies)], 0
     while steps := [step for stream in streams if (step := next(stream, None))]:

@@ -107,6 +107,19 @@ def checkpoint(size="135M"):
     return _made(f"smollm2-{size}", download)
 
 
+def thinking_tokenizer():
+    """SmolLM2's tokenizer with two spare tokens renamed as think tags, whose ids a reasoning parser looks for."""
+
+    def respell(folder):
+        folder.mkdir(exist_ok=True)
+        for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
+            text = (checkpoint() / name).read_text(encoding="utf-8")
+            text = text.replace("<issue_start>", "<think>").replace("<issue_closed>", "</think>")
+            (folder / name).write_text(text, encoding="utf-8")
+
+    return _made("thinking-tokenizer", respell)
+
+
 def model(variant="Q8_0", size="135M"):
     """SmolLM2-Instruct as a GGUF file of any llama-quantize type, or as `no-stop` or `no-template`."""
     return _made(f"smollm2-{size}-{variant}.gguf", lambda path: _make_gguf(variant, size, path))

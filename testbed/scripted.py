@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from aiohttp import web
 
 from testbed.dialects import STREAMS, WHOLES, sse
+from testbed.refusals import refusal, serves
 
 
 @dataclass
@@ -27,12 +28,15 @@ class Seen:
 
 
 class Scripted:
-    """Gives its replies in turn and then the last again. One may be a function of the request, or raw frames."""
+    """Gives its replies in turn and then the last again. One may be a function of the request, or raw frames.
+
+    It refuses what its engine refuses, and such a request uses up no reply.
+    """
 
     def __init__(self, *replies, engine="vllm", prefix=""):
         self.replies, self.engine = replies, engine
         self.seen = []  # requests to generate
-        self.others = []
+        self.others = []  # requests for pages, and those that were refused
         self.pages = {"/v1/models": {"data": [{"id": "m", "owned_by": engine}]}}
         self.app = web.Application(client_max_size=2**28)
         self.app.router.add_route("*", prefix + "/{path:.*}", self._handle)
@@ -44,12 +48,15 @@ class Scripted:
         except ValueError:
             body = None
         seen = Seen("/" + request.match_info["path"], body, dict(request.headers), raw)
-        if seen.path not in STREAMS or not isinstance(body, dict):
+        if not serves(self.engine, seen.path):
             self.others.append(seen)
             page = self.pages.get(seen.path)
             if isinstance(page, str):
                 return web.Response(text=page)
             return web.json_response(page or {"error": {"message": "no such page"}}, status=200 if page else 404)
+        if why := refusal(self.engine, seen.path, request.content_type, body):
+            self.others.append(seen)
+            return web.json_response(_error(seen.path, why), status=400)
         if body.get("_debug_render_only"):
             return web.json_response({"_debug_info": {"rendered_template": _render(body)}})
         self.seen.append(seen)

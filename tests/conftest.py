@@ -61,10 +61,12 @@ def guard_for(stack):
 
 
 @pytest.fixture
-def guarded(stack, guard_for):
+def guarded(request, stack, guard_for):
     """Starts a scripted upstream with these replies, and a guard before it."""
+    api = request.getfixturevalue("api") if "api" in request.fixturenames else "chat"
+    usual_engine = "ollama" if api.startswith("api_") else "vllm"  # vLLM lacks Ollama's routes
 
-    async def start(*replies, posing_as="vllm", **options):
+    async def start(*replies, posing_as=usual_engine, **options):
         upstream = Scripted(*replies, engine=posing_as)
         return await guard_for(await stack.enter_async_context(listening(upstream.app)), upstream, **options)
 

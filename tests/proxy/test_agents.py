@@ -103,7 +103,7 @@ async def test_models_have_settings_of_their_own(guarded):
         "glm-*": {"markers": ["<STOP>"], "defaults": {"top_p": 0.9, "seed": 1}, "overrides": {"temperature": 0.6}},
         "glm-eval": {"mode": "observe"},
     }
-    setup = await guarded(Reply("Hello there.<STOP>And on it goes.<|user|>Hi"), models=models)
+    setup = await guarded(Reply("Hello there.<STOP>And on it goes.<|user|>Hi"), posing_as="ollama", models=models)
     asked = {"temperature": 0, "seed": 5}
     assert (await say("chat", setup.url, model="GLM-4.7", sampling=asked)).content == "Hello there."
     assert (await say("api_chat", setup.url, model="glm-5", sampling=asked)).content == "Hello there."

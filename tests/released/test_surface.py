@@ -156,7 +156,9 @@ async def test_keys_come_from_variables(stack, command, variable):
 
 async def test_a_guard_from_a_file_with_every_key(stack, http, tmp_path):
     """One process for all of it, since starting one takes seconds."""
-    upstream = Scripted(lambda request: Reply(REST if b"repetition_penalty" in request.raw else GOOD + LOOP))
+    upstream = Scripted(
+        lambda request: Reply(REST if b"repetition_penalty" in request.raw else GOOD + LOOP), engine="sglang"
+    )  # which serves all six APIs
     direct = await stack.enter_async_context(listening(upstream.app))
     (tmp_path / "rerail.toml").write_text(CONFIG.replace("UPSTREAM", direct))
     starting = servers.rerail(direct, "--config", str(tmp_path / "rerail.toml"))

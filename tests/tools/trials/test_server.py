@@ -14,7 +14,7 @@ LOOP = GOOD + " And then the boats come home again." * 200
 @pytest.fixture
 def serving(stack, http):
     async def start(*replies):
-        upstream = Scripted(*replies)
+        upstream = Scripted(*replies, engine="ollama")
         return await connect(http, await stack.enter_async_context(listening(upstream.app))), upstream
 
     return start
