@@ -27,9 +27,7 @@ def doctor(
             min=1, max=10**6, metavar="SECONDS", help="For the experiments.", show_default="300; 1800 with --load"
         ),
     ] = None,
-    load: Annotated[
-        bool, typer.Option("--load", help="Soak the server, 32 requests at once, for rare faults.")
-    ] = False,
+    load: Annotated[bool, typer.Option("--load", help="Send many requests, 32 at once, to find rare faults.")] = False,
     control: Annotated[
         str | None,
         typer.Option(metavar="URL", help="A known-good build to repeat failures on. Its key is RERAIL_CONTROL_KEY."),

@@ -127,6 +127,7 @@ def _launches(text: str) -> Iterator[Launch]:
 
 
 def _launch(words: list[str], env: dict[str, str]) -> Launch:
+    """Reads one command. It looks inside `docker run` and `sh -c`, and names the engine if it knows it."""
     if found := re.match(r"(?:sudo (?:-E )?)?(?:docker|podman|nerdctl) (?:container )?run ", " ".join(words)):
         return _in_container(words[: found[0].count(" ")], words[found[0].count(" ") :], env)
     if len(words) == 3 and re.fullmatch(r"-\w*c", words[1]) and words[0].endswith("sh"):
@@ -142,6 +143,7 @@ def _launch(words: list[str], env: dict[str, str]) -> Launch:
 
 
 def _in_container(runner: list[str], words: list[str], outside: dict[str, str]) -> Launch:
+    """Splits the words after `docker run` into its own options, the variables, the image and the command."""
     env: dict[str, str] = {}
     while len(words) > 1 and words[0].startswith("-"):
         taken = 1 if _DOCKER_SWITCH.fullmatch(words[0]) else 2
@@ -159,6 +161,7 @@ def _in_container(runner: list[str], words: list[str], outside: dict[str, str]) 
 
 
 def _split(words: list[str], program_length: int) -> tuple[tuple[str, ...], tuple[Option, ...]]:
+    """Splits a command into its program and its flags, each flag with its values."""
     groups = [words[:program_length]]
     for word in words[program_length:]:
         if flag := _FLAG.match(word):

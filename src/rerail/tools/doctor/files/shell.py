@@ -104,6 +104,7 @@ def shell_quoted(word: str) -> str:
 
 
 def _value(piece: str, variables: dict[str, str], *, first: bool) -> str:
+    """Returns what one piece of a word stands for: a character, a quoted string, an escape or an expansion."""
     if len(piece) == 1:
         return UNEXPANDED + piece + UNEXPANDED if piece == "*" or (piece == "~" and first) else piece
     if piece.startswith("$'"):
@@ -117,7 +118,9 @@ def _value(piece: str, variables: dict[str, str], *, first: bool) -> str:
         if value is None:
             return UNEXPANDED + piece + UNEXPANDED
         return value if UNEXPANDED in value else re.sub(r"\s+", _BREAK, value)
-    return "" if piece[-1] == "\n" else piece if piece[1].isalnum() else piece[1]  # C:\models keeps its backslash
+    if piece[-1] == "\n":
+        return ""
+    return piece if piece[1].isalnum() else piece[1]  # C:\models keeps its backslash
 
 
 def _in_double_quotes(text: str, variables: dict[str, str]) -> str:

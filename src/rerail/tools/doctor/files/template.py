@@ -17,7 +17,7 @@ _MOST_CALLS, _LARGEST_FACTOR = 20_000, 10_000
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    """Jinja keeps a template from reaching out. This also bounds its calls and its products."""
+    """Adds limits on calls and on multiplication to Jinja's sandbox, which only limits what a template can access."""
 
     intercepted_binops = frozenset(("*", "**"))
     calls = 0

@@ -11,6 +11,7 @@ _FENCED = re.compile(r"^[ \t]*```[\w ]*\n(.*?)^[ \t]*```", re.M | re.S)
 
 
 def read_text(path: Path, megabytes: int = 64, *, errors: str = "strict") -> str:
+    """Reads a UTF-8 file, compressed or not. Raises ToolError if it is unreadable, empty or too large."""
     most = megabytes << 20
     try:
         with File(path).opened(lambda _: None) as stream:

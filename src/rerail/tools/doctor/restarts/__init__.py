@@ -48,10 +48,10 @@ async def narrow(
     `case` is the failure, which a marked launch remembers unless it is private. `seconds` bounds its first replay.
     """
     id, _, off = setup.launch.mark.partition("-")
-    saved = SavedSearch(id) if id else SavedSearch.begin(setup, case) if case else None
-    case = (saved and saved.start.case) or case
-    if not saved or not case:
+    saved = SavedSearch(id) if id else None
+    if not (case := (saved and saved.start.case) or case):
         raise ToolError("This search is judged by your own request, which is not stored. Give the same --request.")
+    saved = saved or SavedSearch.begin(setup, case)
     if id:
         await _measure(saved, int(off, 16), server, case)
     elif 0 not in saved.results:
@@ -78,6 +78,7 @@ async def _measure(saved: SavedSearch, bits: int, server: Server, case: Case) ->
 
 
 def _conclude(saved: SavedSearch, case: Case, findings: Findings) -> None:
+    """Adds what the restarts so far show, and the next one if the search is not over."""
     found, bits = conclusions(saved, case)
     counts = (f"{arm.failures} of {arm.trials} failed, {arm.name}" for arm in map(saved.arm, saved.results))
     findings.add(*found, Fact("Restarts", "\n".join(counts)))

@@ -88,7 +88,7 @@ def _against_ignore_list(model: Model, groups: list[_Group]) -> Iterator[Cause]:
     plain = [found[1] for name in whole if (found := _LINEAR.fullmatch(name))]
     tails = {entry.rpartition("layers.")[2] for entry in ignored}  # loaders rename what comes before
     unlisted = [name for name in plain if not (_is_within(name, tails) or any(_matches(p, name) for p in patterns))]
-    fix = "Mend the ignore list in the quantization config, or serve another producer's build."
+    fix = "Correct the ignore list in the quantization config, or serve another producer's build."
     layers = sorted(entry for entry in ignored if "layers." in entry)
     if unlisted:
         evidence = f"The ignore list lacks {counted(len(unlisted), 'unquantized module')}, such as {unlisted[0]}."
