@@ -21,7 +21,7 @@ import torch
 from transformers import DynamicCache, QuantizedCache
 
 from benchmarks.lab.texts import conversations, exchanges, fitted
-from rerail.cli.lab.options import DEFAULT_MODEL
+from rerail.cli.lab import DEFAULT_MODEL
 from rerail.lab import OscarCache
 from rerail.lab.model import load
 from rerail.lab.sweep.measure import divergence

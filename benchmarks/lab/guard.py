@@ -17,7 +17,7 @@ import aiohttp
 
 from benchmarks.healing.measure import Replayer, read_stream
 from rerail import detect
-from rerail.cli.lab.options import DEFAULT_MODEL
+from rerail.cli.lab import DEFAULT_MODEL
 from rerail.guard.wire.request import CHAT
 from rerail.lab.engine.engine import Engine
 from rerail.lab.faults import FAULTS, parse

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.lab.texts import exchanges, fitted
-from rerail.cli.lab.options import DEFAULT_MODEL
+from rerail.cli.lab import DEFAULT_MODEL
 from rerail.lab.model import load
 from rerail.lab.sweep.grid import cells_of
 from rerail.lab.sweep.plan import Plan

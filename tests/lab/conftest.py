@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rerail.cli.lab.options import DEFAULT_MODEL
+from rerail.cli.lab import DEFAULT_MODEL
 
 collect_ignore_glob = [] if find_spec("torch") and find_spec("transformers") else ["*"]
 

@@ -7,10 +7,10 @@ from typer.testing import CliRunner
 from rerail.cli import app
 from rerail.lab.calibrate import calibrate
 from rerail.lab.engine.sequence import Sequence
-from rerail.lab.sweep.figures import ratio
 from rerail.lab.sweep.grid import cells_of
 from rerail.lab.sweep.measure import Batch, divergence
 from rerail.lab.sweep.plan import Plan
+from rerail.lab.sweep.report import ratio
 
 KV = "kv-quantization:prefix=4,recent=4"
 PROMPTS = "Tell me a story about the sea.\nWhat is 2 + 2, and why?\n"

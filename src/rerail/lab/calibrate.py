@@ -13,8 +13,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from rerail.guard.wire.events import Json
 from rerail.lab.errors import LabError
 from rerail.lab.kv import rotations
-from rerail.lab.model import Model
-from rerail.lab.prompts import tokens_of
+from rerail.lab.model import Model, tokens_of
 from rerail.tools.logs import files
 from rerail.tools.logs.formats.flat import Fields
 from rerail.tools.logs.reading import Logs
@@ -27,7 +26,7 @@ _Tap = Callable[[int, Tensor, Tensor, Tensor], None]
 
 
 def requests_of(path: Path) -> tuple[list[Json], list[Source]]:
-    """As `rerail coverage` counts them, with any final answer. The sources tell what was skipped."""
+    """Reads requests as `rerail coverage` does, with any final answer. The sources tell what was skipped."""
     logs = Logs(files.find([path]), Fields(prompts_suffice=True))
     requests = [ready_to_send(request) for request, _ in requests_in(logs, with_answers=True) if request["messages"]]
     if not requests:
@@ -36,7 +35,7 @@ def requests_of(path: Path) -> tuple[list[Json], list[Source]]:
 
 
 def prompts_of(model: Model, requests: Sequence[Json], budget: int | None) -> list[list[int]]:
-    """Each cut to the model's context, and the last to what is left of the budget of tokens."""
+    """Renders the prompts, each cut to the model's context, and the last to what is left of the budget."""
     prompts, left = [], budget or sys.maxsize
     for request in requests:
         if prompt := tokens_of(model, request)[: min(left, model.context)]:
@@ -49,7 +48,7 @@ def prompts_of(model: Model, requests: Sequence[Json], budget: int | None) -> li
 def calibrate(
     model: Model, prompts: Sequence[Sequence[int]], folder: Path, advance: Callable[[int], None] = lambda _: None
 ) -> list[Path]:
-    """Writes the checkpoints for keys and values. `advance` hears of tokens, each of which is read in both passes."""
+    """Writes the checkpoints for keys and values. `advance` is told of tokens, each of which is read in both passes."""
     rotations.hadamard(model.head_dim)  # refuses an unsuitable model before the work
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""A Hugging Face model and its tokenizer."""
+"""A Hugging Face model, and chat requests as its tokens."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,10 @@ from typing import Any
 import torch
 import transformers
 
+from rerail.guard.wire.events import Json
+from rerail.guard.wire.request import text_of
 from rerail.lab.errors import LabError
+from rerail.tools.logs.values import embedded
 
 # Dense decoders in which every layer attends to the whole context, with rotary positions.
 _FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "smollm3", "granite", "olmo2")
@@ -55,7 +58,7 @@ class Model:
 
 
 def load(name: str) -> Model:
-    """From the hub or a folder: onto a GPU in the checkpoint's own type, or else onto the CPU in float32."""
+    """Loads from the hub or a folder: onto a GPU in the checkpoint's own type, or else onto the CPU in float32."""
     transformers.logging.disable_progress_bar()
     gpu = torch.accelerator.current_accelerator(check_available=True)
     try:
@@ -88,3 +91,23 @@ def _check_support(name: str, config: Any) -> None:
 
 def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".") + "."
+
+
+def tokens_of(model: Model, request: Json, template: str | None = None) -> list[int]:
+    """Renders a chat request as a prompt. A model with no chat template gets the bare text."""
+    messages = [_for_template(message) for message in request["messages"]]
+    if not (template or model.tokenizer.chat_template):
+        return model.encode("\n\n".join(message["content"] for message in messages))
+    asking = messages[-1]["role"] != "assistant"
+    return model.chat(messages, tools=request.get("tools"), chat_template=template, add_generation_prompt=asking)
+
+
+def _for_template(message: Json) -> Json:
+    """Gives a message its content as text, and a call's arguments as an object, as templates want them."""
+    plain = message | {"content": text_of(message.get("content"))}
+    if functions := [call.get("function", call) for call in message.get("tool_calls") or ()]:
+        plain["tool_calls"] = [
+            call | {"function": function | {"arguments": embedded(function.get("arguments") or {})}}
+            for call, function in zip(message["tool_calls"], functions, strict=True)
+        ]
+    return plain

@@ -8,11 +8,11 @@ from rerail.report.charts import as_svg
 from rerail.report.document import Block, Excerpt, Heading, Report, Sentence, Table
 from rerail.report.words import printable
 
-STYLE = files("rerail.report").joinpath("page.css").read_text(encoding="utf-8")
+_STYLE = files("rerail.report").joinpath("page.css").read_text(encoding="utf-8")
 
 
 def as_page(report: Report) -> str:
-    title = _escaped(report.title)
+    title, blocks = _escaped(report.title), "\n".join(map(_block, report.blocks))
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -21,21 +21,16 @@ def as_page(report: Report) -> str:
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{title}</title>
 <style>
-{STYLE}</style>
+{_STYLE}</style>
 </head>
 <body>
 <main>
 <h1>{title}</h1>
-{as_html(report.blocks)}
+{blocks}
 </main>
 </body>
 </html>
 """
-
-
-def as_html(blocks: Iterable[Block]) -> str:
-    """The blocks alone, for a page that brings its own frame and `STYLE`."""
-    return "\n".join(map(_block, blocks))
 
 
 def _block(block: Block) -> str:

@@ -11,12 +11,12 @@ from rerail.lab.engine.sequence import Sequence
 
 
 def sampled(prompts: list[list[int]], sampling: Sampling) -> list[Sequence]:
-    """With a seed, each gets that seed plus its index."""
+    """Makes sequences whose replies are sampled. With a seed, each gets that seed plus its index."""
     return [Sequence(prompt, nth(sampling, index), str(index)) for index, prompt in enumerate(prompts)]
 
 
 def forced(prompts: list[list[int]], continuations: list[list[int]]) -> list[Sequence]:
-    """Their tokens are fed one at a time, so the cache ages as it does in decoding. A verifier is not consulted."""
+    """Makes sequences with given replies, fed token by token and with no drafts, so the cache ages as in decoding."""
     return [
         Sequence(prompt, Sampling(max_tokens=len(continuation), ignore_eos=True), forced=continuation)
         for prompt, continuation in zip(prompts, continuations, strict=True)

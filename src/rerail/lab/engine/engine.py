@@ -51,7 +51,7 @@ class Engine:
         self.chat_template = next(filter(None, (fault.chat_template() for fault in self.faults)), None)
 
     def add(self, sequence: Sequence) -> None:
-        """May be called while another thread steps."""
+        """Checks a sequence and queues it. May be called while another thread steps."""
         prompt, sampling = sequence.prompt, sequence.sampling
         if not prompt:
             raise LabError("The prompt cannot be empty.")

@@ -14,23 +14,16 @@ _BITS_A_GROUP = 32  # its lowest value and its step, in float16
 
 
 class KvSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The defaults are OSCAR's published ones, but for the rotation, which must be fitted to the model."""
+    """The settings that `OscarCache` documents. The defaults are OSCAR's, but for its rotation, which is fitted."""
 
     bits: int = 2
-    """2, 4 or 8. With 16, rows are rotated and nothing more."""
     group: int = 128
-    """Channels that share a scale; at most a whole head."""
     rotation: str = "hadamard"
-    """`none`, `hadamard`, or a folder of fitted rotations."""
     k_clip: float | None = None
-    """The quantile of its magnitudes to which a row is clamped; 0 for none. By default only 2 bits are clipped."""
     v_clip: float | None = None
     lloyd_max: bool = False
-    """Levels set by a group's mean and deviation, and not by its extremes."""
     prefix: int = 64
-    """The first tokens, which stay exact."""
     recent: int = 256
-    """The newest tokens, which are exact until they leave this window."""
 
     def __post_init__(self) -> None:
         if self.bits not in (2, 4, 8, UNQUANTIZED):
@@ -49,7 +42,7 @@ class KvSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         return given if given is not None else _PUBLISHED_CLIP[kind] if self.bits == 2 else 0
 
     def bits_per_element(self, head_dim: int, tokens: int) -> float:
-        """In a cache of this many `tokens`, with its scales and with 16-bit windows."""
+        """The mean bits in a cache of this many `tokens`, with its scales and with 16-bit windows."""
         if self.bits == UNQUANTIZED or tokens <= self.prefix + self.recent:
             return UNQUANTIZED
         exact = (self.prefix + self.recent) / tokens

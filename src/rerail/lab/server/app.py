@@ -40,9 +40,9 @@ class Server:
                 web.post("/tokenize", self._tokenize),
                 web.post("/detokenize", self._detokenize),
                 web.get("/v1/models", self._models),
-                web.get("/version", _version),
-                web.get("/health", _health),
-                web.get("/metrics", self._figures),
+                web.get("/version", self._version),
+                web.get("/health", self._health),
+                web.get("/metrics", self._metrics_page),
             ]
         )
 
@@ -96,7 +96,13 @@ class Server:
         card = {"id": name, "object": "model", "created": self._started, "owned_by": "vllm", "root": name}
         return json_response({"object": "list", "data": [card | {"max_model_len": self._engine.context}]})
 
-    async def _figures(self, request: web.Request) -> web.Response:
+    async def _version(self, request: web.Request) -> web.Response:
+        return json_response({"version": _VERSION})
+
+    async def _health(self, request: web.Request) -> web.Response:
+        return web.Response()
+
+    async def _metrics_page(self, request: web.Request) -> web.Response:
         return web.Response(body=generate_latest(self._metrics), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def _body(self, request: web.Request) -> Json:
@@ -121,14 +127,6 @@ class Server:
         return [
             self._model.encode(each, special) if isinstance(each, str) else read(each, list[int]) for each in several
         ]
-
-
-async def _version(request: web.Request) -> web.Response:
-    return json_response({"version": _VERSION})
-
-
-async def _health(request: web.Request) -> web.Response:
-    return web.Response()
 
 
 @web.middleware

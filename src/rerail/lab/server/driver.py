@@ -28,7 +28,7 @@ class Driver:
 
     @contextmanager
     def running(self, sequences: list[Sequence]) -> Iterator[asyncio.Queue[Token]]:
-        """Whatever still runs when the block ends is aborted."""
+        """Runs the sequences and gives the queue of their tokens. What still runs when the block ends is aborted."""
         queue: asyncio.Queue[Token] = asyncio.Queue()
         try:
             for sequence in sequences:

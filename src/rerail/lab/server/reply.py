@@ -8,6 +8,8 @@ import msgspec
 from aiohttp import web
 
 from rerail.guard.wire.events import Json
+from rerail.guard.wire.framing import DONE, sse
+from rerail.guard.wire.request import given
 from rerail.lab.engine.engine import Token
 from rerail.lab.server.choice import Choice
 from rerail.lab.server.protocol import Options, StreamOptions
@@ -30,8 +32,7 @@ class Reply:
         wanted = self._options.stream_options or StreamOptions()
 
         async def send(choices: list[Json], usage: Json | None) -> None:
-            chunk = self._head | {"choices": choices} | ({"usage": usage} if usage else {})
-            await response.write(b"data: " + msgspec.json.encode(chunk) + b"\n\n")
+            await response.write(sse(self._head | given(choices=choices, usage=usage)))
 
         def running(choice: Choice) -> Json | None:
             if wanted.include_usage and wanted.continuous_usage_stats:
@@ -46,7 +47,7 @@ class Reply:
             await send([choice.as_json(choice.steps[-1:])], running(choice))
         if wanted.include_usage:
             await send([], self._total())
-        await response.write_eof(b"data: [DONE]\n\n")
+        await response.write_eof(DONE)
         return response
 
     async def _advanced(self, tokens: asyncio.Queue[Token]) -> AsyncIterator[Choice]:

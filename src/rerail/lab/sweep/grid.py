@@ -38,7 +38,7 @@ class Cell:
 
 
 def cells_of(grids: Iterable[str]) -> list[Cell]:
-    """Each once, after the one with no fault."""
+    """Lists each cell once, after the one with no fault."""
     specs = list(islice((spec for grid in grids for spec in _expanded(grid)), _MOST_CELLS + 1))
     if len(specs) > _MOST_CELLS:
         raise LabError(f"The grid has more than {_MOST_CELLS} cells. Split it into several sweeps.")

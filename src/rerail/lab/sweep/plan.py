@@ -8,8 +8,7 @@ from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import text_of
 from rerail.lab.engine.sampling import Sampling
 from rerail.lab.errors import LabError
-from rerail.lab.model import Model
-from rerail.lab.prompts import tokens_of
+from rerail.lab.model import Model, tokens_of
 from rerail.tools.trials.conversation import agent_conversation
 
 _SHORTEST = 32  # tokens of context
@@ -37,7 +36,7 @@ class Plan:
         return Sampling(max_tokens=self.max_tokens, temperature=self.temperature, seed=first_sample)
 
     def prompt(self, sample: int, length: int, template: str | None = None) -> list[int]:
-        """One that is too short follows a made-up coding session, and one that is too long loses its middle."""
+        """A sample's prompt at this length: a short one follows a made-up session, and a long one loses its middle."""
         request = self._request(sample)
         tokens, filler = tokens_of(self.model, request, template), length
         system = list(takewhile(lambda message: message["role"] == "system", request["messages"]))
@@ -51,7 +50,7 @@ class Plan:
         return tokens[: kept // 4] + tokens[kept // 4 - kept :]
 
     def asked(self, sample: int) -> str:
-        """For the detectors, which excuse what a prompt asks for."""
+        """The prompt's text, for the detectors, which excuse what a prompt asks for."""
         messages = self._request(sample)["messages"]
         return "\n".join(text_of(message.get("content")) for message in messages if message["role"] != "assistant")
 

@@ -1,16 +1,75 @@
-"""A sweep's tables, chart and JSON."""
+"""A sweep's figures, as tables and as JSON."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
 
 from rerail.guard.wire.events import Json
 from rerail.lab.faults import describe
+from rerail.lab.faults.kv_quantization import KvQuantization
 from rerail.lab.faults.speculation import Speculation
-from rerail.lab.sweep.figures import Estimate, Figures
+from rerail.lab.faults.weight_quantization import WeightQuantization
+from rerail.lab.kv.settings import UNQUANTIZED
+from rerail.lab.model import Model
 from rerail.lab.sweep.plan import Plan
 from rerail.lab.sweep.run import Result
-from rerail.report import Block, Heading, Report, Sentence, Table, counted, percent, rate_table
+from rerail.report import Block, Heading, Rate, Report, Sentence, Table, counted, percent, rate_table
 from rerail.tools.logs.source import Source, omissions
+
+_RESAMPLES = 2_000
+_NOISE = 1e-5  # nats a token; batches of another shape round otherwise
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class Figures:
+    """A cell's samples, summed up. `base` is the cell whose divergence this one's is divided by."""
+
+    def __init__(self, result: Result, base: Result, model: Model) -> None:
+        self.cell, self.length, samples = result
+        self.kinds = Counter(sample.failure for sample in samples if sample.failure)
+        self.rate = Rate(self.kinds.total(), len(samples))
+        self.cut = sum(sample.cut for sample in samples)
+
+        scored = [sample.scored for sample in samples]
+        self.scored = sum(scored)
+        self.top1 = ratio([sample.agreed for sample in samples], scored)
+        own, others = _divergences(result), _divergences(base)
+        self.divergence = ratio(own, scored) if own else None
+        self.relative = ratio(own, others) if own and sum(others) > _NOISE * self.scored else None
+
+        kv, weights = self.cell.find(KvQuantization), self.cell.find(WeightQuantization)
+        self.kv_bits = fmean(kv.bits_per_element(model.head_dim, s.context) if kv else UNQUANTIZED for s in samples)
+        self.weight_bits = weights.bits(model.network) if weights else UNQUANTIZED
+
+        self.drafts_outside = _totals([sample.drafts_outside for sample in samples])
+        self.drafts_inside = _totals([sample.drafts_inside for sample in samples])
+
+
+def ratio(above: Sequence[float], below: Sequence[float]) -> Estimate:
+    """Divides two sums, with a 95% Bayesian bootstrap interval over whole replies, whose tokens go together."""
+    pairs = np.array([above, below], dtype=float)
+    counts = np.random.default_rng(0).dirichlet(np.ones(len(above)), _RESAMPLES)
+    low, high = np.quantile(np.divide(*pairs @ counts.T), [0.025, 0.975])
+    return Estimate(float(np.divide(*pairs.sum(1))), float(low), float(high))
+
+
+def _divergences(result: Result) -> list[float]:
+    """The divergence of every reply, or of none if one is not finite."""
+    finite = [sample.divergence for sample in result.samples if sample.divergence is not None]
+    return finite if len(finite) == len(result.samples) else []
+
+
+def _totals(pairs: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    return sum(accepted for accepted, _ in pairs), sum(drafted for _, drafted in pairs)
 
 
 def report_of(plan: Plan, results: Sequence[Result], sources: Sequence[Source]) -> Report:

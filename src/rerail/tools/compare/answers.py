@@ -11,7 +11,7 @@ _OPTION = re.compile(r"\b(?!A [a-z]+\b(?<!A is))[A-H]\b")  # but not the article
 
 
 def is_right(reply: str, expected: Iterable[str]) -> bool:
-    """A number or an option's letter must be the one that the reply settles on. Words must stand in its answer."""
+    """Whether the reply settles on an expected number or option's letter, or has expected words in its answer."""
     answer, announced = _final_answer(_THOUGHT.sub("", reply))
     return any(_agrees(answer, _final_answer(wanted)[0].strip(" .$()*}") or wanted, announced) for wanted in expected)
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from rerail.guard.detection import KINDS
 from rerail.report import BUCKETS, Rate, bucket_of
@@ -25,7 +26,7 @@ Rates = dict[str, Rate]  # by measure and by kind
 
 @dataclass
 class Figures:
-    """Of one arm."""
+    """The rates of one arm, and its differences from the first."""
 
     name: str
     source: Measured | Published
@@ -36,8 +37,8 @@ class Figures:
 
 
 def figures_of(arms: Sequence[Measured | Published]) -> list[Figures]:
-    """The differences of several arms share one 5% between them, after Bonferroni."""
-    measures = MEASURES | {kind: _is_kind(kind) for kind in kinds_in(arms)}
+    """Computes each arm's figures. The differences of several arms share one 5% between them, after Bonferroni."""
+    measures = MEASURES | {kind: partial(_is_kind, kind) for kind in kinds_in(arms)}
     figures, names = [], Counter[str]()
     for arm in arms:
         name = arm.name if isinstance(arm, Published) else arm.arm.name
@@ -54,24 +55,23 @@ def kinds_in(arms: Iterable[Measured | Published]) -> list[str]:
     return [*KINDS, *sorted({reply.failure.kind for reply in replies if reply.failure} - set(KINDS))]
 
 
-def _is_kind(kind: str) -> Measure:
-    return lambda reply: reply.failure is not None and reply.failure.kind == kind
+def _is_kind(kind: str, reply: Result) -> bool:
+    return reply.failure is not None and reply.failure.kind == kind
 
 
 def _figures(name: str, arm: Measured | Published, measures: dict[str, Measure]) -> Figures:
     if isinstance(arm, Published):
         return Figures(name, arm, {LIMITED: arm.limited})
-    replies = arm.replies
-
-    def by(labels: Iterable[str], label_of: Callable[[Result], str]) -> dict[str, Rates]:
-        parts = {label: [reply for reply in replies if label_of(reply) == label] for label in labels}
-        return {label: rates(part) for label, part in parts.items() if part}
 
     def rates(part: list[Result]) -> Rates:
         return {key: _rate(arm, part, measure) for key, measure in measures.items()}
 
+    def by(labels: Iterable[str], label_of: Callable[[Result], str]) -> dict[str, Rates]:
+        parts = {label: [reply for reply in arm.replies if label_of(reply) == label] for label in labels}
+        return {label: rates(part) for label, part in parts.items() if part}
+
     by_length = by(BUCKETS, lambda reply: bucket_of(arm.context_of(reply)))
-    return Figures(name, arm, rates(replies), by_length, by(arm.settings.suites, lambda reply: reply.origin))
+    return Figures(name, arm, rates(arm.replies), by_length, by(arm.settings.suites, lambda reply: reply.origin))
 
 
 def _rate(arm: Measured, replies: list[Result], measure: Measure) -> Rate:

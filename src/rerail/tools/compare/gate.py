@@ -24,7 +24,7 @@ def verdict_of(rulings: Sequence[Ruling]) -> Verdict:
 
 
 def rulings_on(arms: Sequence[Figures], max_rate: float | None) -> Iterator[Ruling]:
-    """Failures and right answers can each fail an arm, by one side of a 95% interval: 2.5% each, if arms are equal."""
+    """Judges each arm. Failures and right answers can each fail it, by one side of a 95% interval."""
     for arm in arms[1:]:
         for measure in (FAILED, RIGHT) if FAILED in arm.differences else (LIMITED,):
             if measure in arm.differences:

@@ -94,7 +94,7 @@ def _lowest(groups: Counter[_Group], unseen: _Group, alpha: float, floor: int = 
 
 
 def _chance_of_at_most(mean: float, groups: Counter[_Group], unseen: _Group) -> float:
-    """Under exponential weights, the groups above the mean sum to nearly a gamma variable, and so do those below."""
+    """The chance of a weighted mean no higher. The groups on each side of it sum to nearly a gamma variable."""
     pulls = [(group.total - mean * group.size, count) for group, count in [*groups.items(), (unseen, 1)]]
     above, below = (_gamma([(abs(pull), n) for pull, n in pulls if pull * sign > 0]) for sign in (1, -1))
     if not above or not below:

@@ -1,13 +1,15 @@
-"""A comparison as a report."""
+"""A comparison as a report, for people and as JSON."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import msgspec
+
+from rerail.guard.wire.events import Json
 from rerail.report import Block, Excerpt, Report, Sentence, Table, percent, rate_table, sections
-from rerail.tools.compare.data import data_of, examples_of
 from rerail.tools.compare.figures import FAILED, LIMITED, MEASURES, RIGHT, STRAYS, Figures, Rates, kinds_in
-from rerail.tools.compare.gate import Ruling, points
+from rerail.tools.compare.gate import Ruling, points, verdict_of
 from rerail.tools.compare.notes import notes_on
 from rerail.tools.compare.run import Run
 from rerail.tools.compare.saved import Measured
@@ -15,6 +17,7 @@ from rerail.tools.logs.source import omissions
 
 _TITLES = {FAILED: "Failed", RIGHT: "Right", LIMITED: "Length-limited", STRAYS: "With a stray"}
 _SHOWN_EXAMPLES = 3  # of each arm
+_EXAMPLES = 20  # of each arm, in JSON
 
 
 def report_of(run: Run, arms: Sequence[Figures], rulings: Sequence[Ruling]) -> Report:
@@ -31,7 +34,15 @@ def report_of(run: Run, arms: Sequence[Figures], rulings: Sequence[Ruling]) -> R
         "Not read": omissions(run.sources),
     }
     blocks = [*map(_sentence, rulings), *(Sentence(note, "note") for note in notes), *sections(details)]
-    return Report("rerail compare", blocks, data_of(run, arms, rulings, notes))
+    data = {
+        "verdict": verdict_of(rulings),
+        "findings": [ruling.sentence for ruling in rulings],
+        "notes": notes,
+        "arms": [_as_json(arm) for arm in arms],
+        "settings": msgspec.to_builtins(run.settings),
+        "sources": [source.as_json() for source in run.sources],
+    }
+    return Report("rerail compare", blocks, data)
 
 
 def _sentence(ruling: Ruling) -> Sentence:
@@ -99,7 +110,7 @@ def _costs(arms: Sequence[Figures]) -> Iterator[Block]:
 
 def _examples(arms: Sequence[Figures]) -> Iterator[Block]:
     for arm in arms:
-        for example in examples_of(arm.source)[:_SHOWN_EXAMPLES] if isinstance(arm.source, Measured) else ():
+        for example in _examples_of(arm.source)[:_SHOWN_EXAMPLES] if isinstance(arm.source, Measured) else ():
             title = "{name}: {kind} in {channel}".format(name=arm.name, **example)
             detail = "{reason}; sample {sample:,} ({prompt}), {prompt_tokens:,} tokens of context".format(**example)
             yield Excerpt(title, detail, example["before"], example["after"])
@@ -122,3 +133,46 @@ def _setup(run: Run, arms: Sequence[Figures]) -> Iterator[Block]:
 
 def _fields(fields: dict[str, object]) -> str:
     return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in fields.items())
+
+
+def _examples_of(arm: Measured) -> list[Json]:
+    """Picks failures to show, with one of each kind before a second of any."""
+    ranked, seen = [], Counter[str]()
+    for reply in arm.replies:
+        if failure := reply.failure:
+            seen[failure.kind] += 1
+            where = {"sample": reply.index + 1, "prompt": reply.origin, "prompt_tokens": arm.context_of(reply)}
+            what = {"kind": failure.kind, "channel": failure.channel, "reason": failure.reason}
+            excerpt = {"before": failure.excerpt[0], "after": failure.excerpt[1]}
+            ranked.append((seen[failure.kind], where | what | excerpt))
+    return [example for _, example in sorted(ranked, key=lambda pair: pair[0])[:_EXAMPLES]]
+
+
+def _as_json(figures: Figures) -> Json:
+    """Describes one arm. For a published count, the headline figures are of length-limited replies."""
+    arm = figures.source
+    shared = {
+        "rates": _rates_as_json(figures.rates),
+        "differences": {measure: difference._asdict() for measure, difference in figures.differences.items()},
+    }
+    if not isinstance(arm, Measured):
+        return {"name": figures.name, "url": None, **figures.rates[LIMITED].as_json(), **shared}
+    return {
+        **msgspec.structs.asdict(arm.arm),
+        "name": figures.name,
+        "file": arm.file,
+        **figures.rates[FAILED].as_json(),
+        "errors": len(arm.errors),
+        "error_messages": dict(Counter(result.error for result in arm.errors).most_common(_EXAMPLES)),
+        "tokens": arm.tokens,
+        "wasted_tokens": arm.wasted_tokens,
+        "guard_actions": dict(Counter(reply.guard_action for reply in arm.replies if reply.guard_action)),
+        **shared,
+        "by_length": {label: _rates_as_json(rates) for label, rates in figures.by_length.items()},
+        "by_suite": {label: _rates_as_json(rates) for label, rates in figures.by_suite.items()},
+        "examples": _examples_of(arm),
+    }
+
+
+def _rates_as_json(rates: Rates) -> Json:
+    return {measure: rate.as_json(counting="count") for measure, rate in rates.items() if rate.replies}

@@ -31,36 +31,32 @@ class Measure(NamedTuple):
     prefixes: Sequence[int]  # a fingerprint of the request up to each of its texts; the last is of the whole
 
 
-class _Text(NamedTuple):
-    tokens: int
-    mix: Sequence[float]
-    digest: int
-
-
 class Meter:
+    """Measures requests, and remembers the texts that it has met."""
+
     def __init__(self, count: CountTokens) -> None:
         self._count = count
-        self._known: dict[int, _Text] = {}
+        self._known: dict[int, Measure] = {}
 
     def measure(self, request: Json) -> Measure:
         texts = [self._text(*piece) for piece in _pieces(request)]
         mix = [sum(column) for column in zip(*(text.mix for text in texts), strict=True)]
-        prefixes = accumulate((text.digest for text in texts), lambda before, digest: hash((before, digest)))
+        prefixes = accumulate((text.prefixes[0] for text in texts), lambda before, digest: hash((before, digest)))
         return Measure(sum(text.tokens for text in texts), mix, list(prefixes))
 
-    def _text(self, text: str, is_tool: bool) -> _Text:
+    def _text(self, text: str, is_tool: bool) -> Measure:
         if (key := hash((text, is_tool))) not in self._known:
             if len(self._known) >= _REMEMBERED:
                 self._known.clear()
-            tokens, code = self._count(text), 0 if is_tool else _code_share(text)
-            shares = [*_script_shares(text), 0 if is_tool else 1 - code, code, is_tool]
+            tokens, code = self._count(text), None if is_tool else _code_share(text)
+            shares = _script_shares(text) + ([0, 0, 1] if code is None else [1 - code, code, 0])
             digest = int.from_bytes(hashlib.blake2b(text.encode(), digest_size=7).digest())  # the same in every run
-            self._known[key] = _Text(tokens, [tokens * share for share in shares], digest)
+            self._known[key] = Measure(tokens, [tokens * share for share in shares], [digest])
         return self._known[key]
 
 
 def _pieces(request: Json) -> Iterator[tuple[str, bool]]:
-    """Tools' definitions count with their calls. Their results are the code or prose that they are."""
+    """Gives each text, and whether it is a tool's definition or call. A tool's result counts as code or prose."""
     if tools := request.get("tools"):
         yield msgspec.json.encode(tools).decode(), True
     for message in request["messages"]:
@@ -68,10 +64,11 @@ def _pieces(request: Json) -> Iterator[tuple[str, bool]]:
 
 
 def _script_shares(text: str) -> list[float]:
-    """By the bytes of the letters, which go with tokens better than their number does."""
+    """Each script's share of the letters' bytes, which go with tokens better than the number of letters does."""
     sizes = [0 if text.isascii() else len("".join(runs.findall(text)).encode()) for runs in RUNS.values()]
-    total = sum(sizes)
-    return [size / total if total else script == "Latin" for script, size in zip(SCRIPTS, sizes, strict=True)]
+    if total := sum(sizes):
+        return [size / total for size in sizes]
+    return [1 if script == "Latin" else 0 for script in SCRIPTS]
 
 
 def _code_share(text: str) -> float:

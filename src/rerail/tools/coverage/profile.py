@@ -29,7 +29,7 @@ class Profile:
 
     @property
     def shares(self) -> dict[str, dict[str, float]]:
-        """By facet and label. A facet is empty if the log had no text to tell it from."""
+        """The shares by facet and label. A facet is empty if the log had no text to tell it from."""
         return {
             "requests": _shares({bucket: self.requests[bucket] for bucket in BUCKETS}),
             "length": _shares({bucket: self.tokens[bucket] for bucket in BUCKETS}),
@@ -51,7 +51,7 @@ class Gap(NamedTuple):
 
 
 def buckets_that_matter(traffic: Profile) -> list[str]:
-    """Short requests matter by their number, and long ones by their tokens."""
+    """The lengths with enough of the traffic's requests, as short ones have, or of its tokens, as long ones have."""
     shares = traffic.shares
     return [bucket for bucket in BUCKETS if max(shares["requests"][bucket], shares["length"][bucket]) >= MATTERS]
 

@@ -31,12 +31,12 @@ def report_of(coverage: Coverage, tokenizer: str | None, built_file: Path | None
         *_on_the_counts(coverage, tokenizer),
         *sections({"Not read": omissions(coverage.sources)}),
     ]
+    built_gaps = [gap._asdict() for gap in coverage.gaps_of(built)]
     data = {
         "gaps": [gap._asdict() for gap in coverage.gaps_of(coverage.calibration)],
         "calibration": coverage.calibration and _as_json(coverage.calibration),
         "traffic": _as_json(coverage.traffic),
-        "built": built
-        and _as_json(built) | {"file": built_file, "gaps": [g._asdict() for g in coverage.gaps_of(built)]},
+        "built": built and _as_json(built) | {"file": built_file, "gaps": built_gaps},
         "tokenizer": tokenizer,
         "estimated": tokenizer is None,
         "caveat": CAVEAT,
@@ -82,13 +82,11 @@ def _on_the_built(coverage: Coverage, built: Profile, file: Path | None) -> Iter
 
 
 def _side_by_side(sets: dict[str, Profile]) -> Iterator[Block]:
-    yield Table(
-        ["Set", "Requests", *BUCKETS, "Tokens", "Longest"],
-        [
-            [name, p.requests.total(), *(p.requests[bucket] for bucket in BUCKETS), p.tokens.total(), p.longest]
-            for name, p in sets.items()
-        ],
-    )
+    sizes: list[list[str | int]] = [
+        [name, p.requests.total(), *(p.requests[bucket] for bucket in BUCKETS), p.tokens.total(), p.longest]
+        for name, p in sets.items()
+    ]
+    yield Table(["Set", "Requests", *BUCKETS, "Tokens", "Longest"], sizes)
     for facet, title in _CHARTS.items():
         columns = {name: shares for name, profile in sets.items() if (shares := profile.shares[facet])}
         rows = {label: [shares[label] for shares in columns.values()] for label in columns.get("Traffic", ())}
@@ -108,13 +106,12 @@ def _on_the_counts(coverage: Coverage, tokenizer: str | None) -> Iterator[Block]
 
 def _as_json(profile: Profile) -> Json:
     shares = profile.shares
+    lengths = {bucket: {"requests": profile.requests[bucket], "tokens": profile.tokens[bucket]} for bucket in BUCKETS}
     return {
         "requests": profile.requests.total(),
         "tokens": profile.tokens.total(),
         "longest": profile.longest,
-        "length": {
-            bucket: {"requests": profile.requests[bucket], "tokens": profile.tokens[bucket]} for bucket in BUCKETS
-        },
+        "length": lengths,
         "script": {script: share for script, share in shares["script"].items() if share},
         "content": shares["content"],
     }

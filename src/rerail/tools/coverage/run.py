@@ -27,7 +27,7 @@ class Coverage:
 
     @property
     def has_gaps(self) -> bool:
-        """In the set that was given, else in the one that was built."""
+        """Whether the set that was given has gaps, or else the one that was built."""
         return bool(self.gaps_of(self.built.profile if self.built and not self.calibration else self.calibration))
 
     def gaps_of(self, profile: Profile | None) -> list[Gap]:
@@ -35,13 +35,12 @@ class Coverage:
 
 
 def compare(traffic: Logs, calibration: Logs | None, count: CountTokens, budget: int | None) -> Coverage:
-    """With a budget of tokens, it draws a set from the traffic too."""
+    """Profiles the traffic and the calibration set. With a budget of tokens, it draws a set from the traffic too."""
     meter, pool = Meter(count), Pool(budget) if budget else None
     given = _profile(calibration, meter, "calibration request", with_answers=True) if calibration else None
     real = _profile(traffic, meter, "request of the traffic", pool=pool)
-    coverage = Coverage(
-        [source for logs in (calibration, traffic) if logs for source in logs.sources.values()], real, given
-    )
+    sources = [source for logs in (calibration, traffic) if logs for source in logs.sources.values()]
+    coverage = Coverage(sources, real, given)
     if pool:
         coverage.shortest = {bucket: candidate.measure.tokens for bucket, candidate in pool.shortest.items()}
         coverage.built = Selection(pool, real, meter)

@@ -58,14 +58,15 @@ class Selection:
         self._taken: set[int] = set()  # fingerprints, before masking and after
         self._prefixes: set[int] = set()
         candidates = pool.candidates()
-        self._seed({bucket: candidates[bucket] for bucket in buckets_that_matter(traffic) if bucket in candidates})
+        needed = [bucket for bucket in buckets_that_matter(traffic) if bucket in candidates]
+        self._take_one_of_each({bucket: candidates[bucket] for bucket in needed})
         weights = {bucket: traffic.tokens[bucket] + 1 for bucket in candidates}
         for bucket in reversed(candidates):  # what the long ones cannot use passes to the shorter
             rest = self._left + sum(self.profile.tokens[other] for other in weights)
             self._fill(bucket, candidates[bucket], quota=rest * weights[bucket] / sum(weights.values()))
             del weights[bucket]
 
-    def _seed(self, candidates: dict[str, list[Candidate]]) -> None:
+    def _take_one_of_each(self, candidates: dict[str, list[Candidate]]) -> None:
         least = {bucket: min(c.measure.tokens for c in found) for bucket, found in candidates.items()}
         while sum(least.values()) > self._left:
             least.popitem()
@@ -86,7 +87,7 @@ class Selection:
                 queue.extendleft(usable[1:])
 
     def _is_new(self, candidate: Candidate) -> bool:
-        """A turn of a session repeats its earlier turns, and so adds little to them."""
+        """Whether it is no earlier or later turn of a request in the set, to which it would add little."""
         prefixes = candidate.measure.prefixes
         return prefixes[-1] not in self._prefixes and self._taken.isdisjoint(prefixes)
 
@@ -97,7 +98,7 @@ class Selection:
         return sum(abs(tokens / total - share) for tokens, share in zip(mix, self._target, strict=True))
 
     def _take(self, candidate: Candidate, bucket: str) -> bool:
-        """It is measured again as it will be written, since masking changes lengths and makes duplicates."""
+        """Adds it to the set if it still fits once it is masked, which changes lengths and makes duplicates."""
         request = ready_to_send(candidate.request)
         final = self._meter.measure(request)
         if final.tokens > self._left or bucket_of(final.tokens) != bucket or final.prefixes[-1] in self._taken:

@@ -18,7 +18,7 @@ class Fragment(NamedTuple):
 
 
 def first_fragment(text: str, prompt: str) -> Fragment | None:
-    """What the prompt has too is a quotation."""
+    """Finds a stray in the text, unless the prompt has such a thing too."""
     if (at := text.find("\ufffd")) >= 0 and "\ufffd" not in prompt:
         return Fragment("replacement character", at)
     if (at := text.find("????")) >= 0 and "????" not in prompt:

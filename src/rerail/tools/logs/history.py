@@ -21,7 +21,7 @@ _ROLES |= dict.fromkeys(("gpt", "chatgpt", "bot", "model", "ai", "bard", "bing",
 
 
 class Context(Struct, frozen=True):
-    """The replies of one conversation share their messages, so each costs only its references."""
+    """What one reply was given. The replies of a conversation share their messages, and hold only references."""
 
     messages: Sequence[Json] = ()
     tools: Sequence[Json] = ()

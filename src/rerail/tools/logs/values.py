@@ -61,7 +61,7 @@ def as_id(value: Any) -> str | int | None:
 
 
 def time_of(value: Any) -> datetime | None:
-    """From ISO 8601, or seconds or milliseconds since 1970. A time with no zone is taken as UTC."""
+    """Reads ISO 8601, or seconds or milliseconds since 1970. A time with no zone is taken as UTC."""
     try:
         if (epoch := count_of(value)) is not None:
             return datetime.fromtimestamp(epoch / 1000 if epoch > 1e11 else epoch, UTC) if epoch > 1e9 else None
@@ -72,5 +72,5 @@ def time_of(value: Any) -> datetime | None:
 
 
 def estimated_tokens(text: str) -> int:
-    """Four bytes a token, which is near for English and code and within a factor of two for other scripts."""
+    """Counts four bytes a token, which is near for English and code and within a factor of two for other scripts."""
     return (len(text.encode()) + 3) // 4

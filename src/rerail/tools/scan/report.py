@@ -18,7 +18,7 @@ _NO_REPLY = "It has requests or figures, but no reply."
 
 
 def report_of(tally: Tally) -> Report:
-    """Raises rather than report no failures in no replies."""
+    """Raises `ToolError` if no reply was read, rather than report no failures."""
     if not tally.replies and not found_something(tally):
         raise nothing_read("reply", tally.sources, _NO_REPLY)
     for source in tally.sources:

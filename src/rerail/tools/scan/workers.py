@@ -39,7 +39,7 @@ def on_cores(work: Callable[[Batch], Result], batches: Iterator[Batch], workers:
 def on_ray(
     work: Callable[[Batch], Result], batches: Iterator[Batch], workers: int | None, address: str
 ) -> Iterator[Result]:
-    """The text travels with each task, so the nodes need no access to the files."""
+    """Runs each batch as a task. Its text travels with it, so the nodes need no access to the files."""
     try:
         import ray
     except ImportError:
@@ -61,7 +61,7 @@ def on_ray(
 
 
 def _in_order(submit: Callable[[Batch], Future[Result]], batches: Iterable[Batch], workers: int) -> Iterator[Result]:
-    """Reads ahead only as far as keeps the workers busy, which bounds the memory."""
+    """Gives the results in order. It reads ahead only as far as keeps the workers busy, which bounds the memory."""
     waiting: deque[Future[Result]] = deque()
     for batch in batches:
         waiting.append(submit(batch))

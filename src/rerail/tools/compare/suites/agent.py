@@ -16,7 +16,7 @@ _QUESTIONS = (
 
 
 def draw(session: str, turn: int, context: int) -> list[Json]:
-    """Sessions end between an eighth of the context and nine tenths, to leave room for a poor estimate."""
+    """Draws a turn of a session that ends between an eighth of the context and nine tenths, as estimates may err."""
     longest = context * Random(session).uniform(0.125, 0.9)
     messages = agent_conversation(round(longest * (1 - (TURNS - 1 - turn) / 10)), session)
     return [*messages, {"role": "user", "content": Random(f"{session} {turn}").choice(_QUESTIONS)}]

@@ -54,7 +54,7 @@ def _inside(value: Any) -> Json:
 
 
 def _is_unanswered(record: Json) -> bool:
-    """A batch's input, or a request that failed."""
+    """Whether the record is a batch's input, or a request that failed."""
     if "custom_id" in record:
         return any(isinstance(record.get(key), dict) for key in ("body", "error", "response", "result"))
     if "call_type" in record:

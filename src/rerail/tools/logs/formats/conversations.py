@@ -38,7 +38,7 @@ class Conversations(Format):
                 yield Reply(line, None, history.context(), id, model, time)
 
     def _is_new(self, fingerprint: int) -> bool:
-        """In a log of requests, each one repeats the replies before it."""
+        """Whether a reply is met for the first time. In a log of requests, each repeats the replies before it."""
         if len(self._seen) >= _REMEMBERED:
             self._seen.clear()
         is_new = fingerprint not in self._seen

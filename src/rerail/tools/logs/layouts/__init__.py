@@ -42,7 +42,7 @@ def records_of(
         return json_lines.read(lines, source)
     header = table.header_in(opening, fields, expected=file.suffix in (".csv", ".tsv"))
     if text_is_a_list and not (header and fields.are_in(header.names)):  # its lines may have commas, or times
-        return ((number, _as_text(line).strip()) for number, line in enumerate(lines, 1) if line.strip())
+        return ((number, _as_text(line.strip().rstrip("\0"))) for number, line in enumerate(lines, 1) if line.strip())
     if header:
         return table.read(lines, header, source)
     if engine_log.prevails(filled):
@@ -57,7 +57,7 @@ def records_of(
 
 
 def _lines(file: File, source: Source, advance: Callable[[int], None]) -> Iterator[str]:
-    """Bad bytes become lone surrogates, so that they spoil one record and not the rest."""
+    """Reads the lines. Bad bytes become lone surrogates, so that they spoil one record and not the rest."""
     count, line = 0, ""
     try:
         with file.opened(advance) as stream:

@@ -23,7 +23,7 @@ def begins(lines: Sequence[str]) -> bool:
 
 
 def read(text: str, source: Source) -> Iterator[tuple[int, object]]:
-    """An array goes element by element, so that each has its line and a broken one spares the others."""
+    """Reads an array element by element, so that each has its line and a broken one spares the others."""
     end = opening.end() if (opening := re.match(r"\s*\[", text)) else 0
     line, counted = 1, 0
     while value_start := _VALUE.search(text, end):

@@ -39,6 +39,8 @@ def read(lines: Iterable[str], source: Source) -> Iterator[tuple[int, object]]:
                 yield number, {"event": "request.finished", "out": out}
             elif '{"' in line and line.rstrip().endswith("}"):
                 yield number, decode(line[line.index('{"') :])
+            elif "Generated response " in line and " output: " in line:
+                source.skip(number, "cut off")
             elif "ccept" in line:
                 acceptance.read(line, number)
         except (ValueError, RecursionError):
@@ -56,7 +58,7 @@ def _literal(text: str) -> Any:
 
 
 class _Streams:
-    """vLLM logs a stream's deltas and then its whole text. An aborted one, as loops often are, has only the deltas."""
+    """Joins the deltas that vLLM logs. A stream that was aborted, as loops often are, has no whole text after them."""
 
     def __init__(self) -> None:
         self._open: dict[str, tuple[int, list[str]]] = {}

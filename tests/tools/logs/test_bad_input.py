@@ -185,6 +185,11 @@ def test_rows_that_were_appended_in_utf16_are_skipped(log):
     assert (report["replies"], skips(report)) == (1, [(3, "not UTF-8"), (4, "not UTF-8")])
 
 
+def test_a_reply_that_a_servers_log_cuts_off_is_counted(log):
+    report = scanned(log(lines(*(f"INFO Generated response r: output: {text}" for text in ("'Fine.'", "'Cut of")))))
+    assert (report["replies"], skips(report)) == (1, [(2, "cut off")])
+
+
 def test_a_bug_in_a_reader_is_not_blamed_on_the_file(log, monkeypatch):
     monkeypatch.setattr(bodies, "counts_in", None)
     with pytest.raises(TypeError):
