@@ -79,6 +79,8 @@ class History:
 
 def context_of(request: Any) -> Context:
     """Reads a request of any API, a list of messages or a text. Anything else gives an empty context."""
+    if not request:
+        return Context()
     body = request if isinstance(request, dict) else {"messages": request}
     try:
         if isinstance(embedded(body.get("messages")), list) and not isinstance(request, str):
@@ -124,7 +126,8 @@ class _Call(Struct):
 def _chat_message(message: Json) -> Json:
     """Checks the shapes that a message's readers rely on, and turns ShareGPT's names into those of chat."""
     role = msgspec.convert(message.get("role") or message.get("from"), str).lower()
-    msgspec.convert(message.get("tool_calls") or [], list[_Call])
+    if calls := message.get("tool_calls"):
+        msgspec.convert(calls, list[_Call])
     spoken = {"content": message["value"]} if "value" in message else message
     return spoken | {"role": _ROLES.get(role, role)}
 

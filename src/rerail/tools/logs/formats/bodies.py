@@ -40,7 +40,7 @@ class ApiBodies(Format):
 
 def _reply_in(record: Json) -> tuple[str, Json] | None:
     for body in (record, *(_inside(record[key]) for key in _REPLY_KEYS if key in record)):
-        if api := api_of_reply(body):
+        if body and (api := api_of_reply(body)):
             return api, body
     return None
 

@@ -25,8 +25,9 @@ class Streams(Format):
         self._open: dict[str, tuple[Reader, Transcript]] = {}  # the one last heard from is last
 
     def matches(self, record: Json) -> bool:
-        key = _stream_of(chunk := _as_openai(record))
-        return record is DONE or (bool(key) and is_chunk(chunk, stream_is_open=key in self._open))
+        chunk = _as_openai(record)
+        stream_is_open = bool(self._open) and _stream_of(chunk) in self._open
+        return record is DONE or (is_chunk(chunk, stream_is_open=stream_is_open) and bool(api_of_reply(chunk)))
 
     def read(self, record: Json, line: int) -> Iterator[Reply]:
         if record is DONE:
