@@ -1,40 +1,16 @@
+import json
 import signal
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 
 import aiohttp
 import pytest
 
-from rerail.proxy.app import Proxy
 from rerail.proxy.server import listening
-from rerail.proxy.settings import load
 from testbed.scripted import Scripted
-from tests.waiting import until
+from tests.drivers import DRIVERS, Setup
 
 pytest.register_assert_rewrite("tests.clients")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a run in the background inherits a deaf ear for Ctrl-C
-
-
-@dataclass
-class Setup:
-    url: str  # of the guard
-    direct: str  # of its upstream
-    upstream: Scripted | None
-    proxy: Proxy
-    reported: list
-
-    async def outcomes(self):
-        """Of every reply so far. The guard reports on one after its client has it."""
-        await until(lambda: not self.proxy.in_flight)
-        await self.proxy.reported()
-        return self.reported
-
-    async def incidents(self):
-        return [incident for outcome in await self.outcomes() for incident in outcome.incidents]
-
-    @property
-    def seen(self):
-        return self.upstream.seen
 
 
 @pytest.fixture(autouse=True)
@@ -49,13 +25,19 @@ async def stack():
 
 
 @pytest.fixture
-def guard_for(stack):
+def driver():
+    """What runs the guard. tests/conformance has every one in turn."""
+    return "proxy"
+
+
+@pytest.fixture
+def guard_for(stack, driver):
     """Starts a guard for a URL, with the settings given as keywords."""
 
     async def start(direct, scripted=None, **options):
-        outcomes = []
-        proxy = Proxy(load(None, {"upstream": direct, **options}), outcomes.append)
-        return Setup(await stack.enter_async_context(listening(proxy.app)), direct, scripted, proxy, outcomes)
+        setup = Setup(direct, scripted)
+        setup.url = await stack.enter_async_context(DRIVERS[driver](setup, options))
+        return setup
 
     return start
 
@@ -77,3 +59,18 @@ def guarded(request, stack, guard_for):
 async def http():
     async with aiohttp.ClientSession() as session:
         yield session
+
+
+@pytest.fixture
+def post(http):
+    """A raw request. Gives the status, the headers and the bytes."""
+
+    async def send(url, body=None, path="/v1/chat/completions", headers=None, **fields):
+        body = body or {"model": "m", "messages": [{"role": "user", "content": "Tell me."}], "stream": True} | fields
+        data = body if isinstance(body, bytes) else json.dumps(body)
+        async with http.post(
+            url + path, data=data, headers={"Content-Type": "application/json", **(headers or {})}
+        ) as r:
+            return r.status, r.headers, await r.read()
+
+    return send

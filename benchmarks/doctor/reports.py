@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.doctor.score import examine
-from rerail.guard.engines.client import new_session
+from rerail.proxy.client import new_session
 from rerail.tools.trials.server import connect
 from testbed.lab import lab
 from testbed.servers import NO_STOP, llamacpp

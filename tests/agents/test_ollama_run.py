@@ -42,5 +42,5 @@ async def test_a_healthy_reply_is_printed(ollama, guard_for, ollama_run):
 async def test_a_real_loop_is_not_printed(ollama, guard_for, ollama_run, mode, action):
     setup = await guard_for(ollama, mode=mode)
     printed = await ollama_run(setup.url, LOOPING)
-    assert [(incident.failure.kind, incident.action) for incident in await setup.incidents()] == [("loop", action)]
+    assert [(incident.kind, incident.action) for incident in await setup.incidents()] == [("loop", action)]
     assert printed.strip() and not detect(printed)

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from rerail.guard.healing.climb import MAX_RETRIES
+from rerail.guard.healing.planner import MAX_RETRIES
 from testbed.dialects import Reply
 from tests.texts import ANSWER, CYCLE, GOOD, LOOP, REST, THOUGHT, TWO_LINES
 

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from rerail.cli import app
-from rerail.guard.engines.client import base_url
+from rerail.proxy.client import base_url
 from rerail.proxy.settings import load
 
 UPSTREAM = "http://127.0.0.1:9"
@@ -28,7 +28,7 @@ def refusal(*arguments, **options):
         (["http://me:secret@127.0.0.1"], "has a password in it"),
         ([UPSTREAM, "--fallback", "nowhere"], "fallback: this is not a server's URL"),
         ([UPSTREAM, "--fallback-model", "big"], "needs a fallback URL"),
-        ([UPSTREAM, "--engine", "vlm"], "use vllm, sglang"),
+        ([UPSTREAM, "--engine", "vlm"], "one of vllm, sglang"),
         ([UPSTREAM, "--kind", "loops"], "unknown kind 'loops'"),
         ([UPSTREAM, "--max-reasoning", "0"], "max_reasoning"),
         ([UPSTREAM, "--port", "70000"], "65535"),

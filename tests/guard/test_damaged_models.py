@@ -1,4 +1,4 @@
-"""What the lab's faults ask of the ladder, in scripted form."""
+"""What the lab's faults ask of the retries, in scripted form."""
 
 import pytest
 
@@ -42,4 +42,4 @@ async def test_a_whole_limit_of_hidden_tokens_is_recorded_and_not_retried(guarde
     setup = await guarded(Reply("", reason="length"))
     got = await say("chat", setup.url, max_tokens=limit)
     assert (got.reason, got.note, len(setup.seen)) == ("length", None, 1)
-    assert [incident.failure.kind for incident in await setup.incidents()] == kinds
+    assert [incident.kind for incident in await setup.incidents()] == kinds

@@ -5,15 +5,14 @@ import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from rerail.guard.engines.client import Client, base_url
 from rerail.guard.engines.drafts import Drafts
-from rerail.guard.engines.identify import identify
-from rerail.guard.healing import Prefix
+from rerail.guard.healing.retries import Prefix
 from rerail.lab.engine.engine import Engine
 from rerail.lab.engine.sampling import Sampling
 from rerail.lab.faults import parse
 from rerail.lab.server.protocol import Options
 from rerail.lab.server.text import Detokenizer
+from rerail.proxy.client import Client, base_url
 from testbed.lab import serving
 from tests.waiting import until
 
@@ -124,7 +123,7 @@ async def test_the_end_of_turn_can_be_ignored_shown_and_put_off(post):
 
 async def test_rerail_takes_it_for_vllm_and_continues_its_replies(http, url, post, llama, letters):
     client = Client(http, base_url(url), {})
-    identity = await identify(client)
+    identity = await client.identify()
     assert (identity.engine.name, identity.models) == ("vllm", (llama.name,)) and identity.version
     text = text_of(await post(max_tokens=30, **letters))
     continued = await identity.engine.continued(client, {"messages": HELLO}, Prefix(content=text[:12]))

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from rerail.guard.detection import Watch
-from rerail.guard.healing.attempt import Attempt
+from rerail.guard.healing.judge import ReplyJudge
 from rerail.proxy.admin import is_admin
 from rerail.proxy.server import listening
 from testbed.dialects import STREAMS, Reply
@@ -85,7 +85,7 @@ async def test_a_marker_in_a_raw_completion_is_recorded_and_not_cut(guarded):
     text = "Fine.<|im_end|>\n<|im_start|>user\nGood."
     setup = await guarded(Reply(text))
     got = await say("completions", setup.url)
-    assert (got.content, got.note, (await setup.incidents())[0].failure.kind) == (text, None, "runaway")
+    assert (got.content, got.note, (await setup.incidents())[0].kind) == (text, None, "runaway")
 
 
 @pytest.mark.parametrize("body", [b"{not json", b"[1]", b'{"messages": 3, "stream": true}', b"[" * 100_000])
@@ -123,13 +123,13 @@ async def test_a_request_that_cannot_be_streamed_is_checked_afterwards(guarded):
             return Reply("logprobs is not supported with stream", status=400)
         return Reply(REST if request.prefill else GOOD + LOOP[:3000])
 
-    got = await say("chat", (await guarded(engine)).url, stream=False)
+    got = await say("chat", (await guarded(engine, cut_early=True)).url, stream=False)
     assert got.content.startswith(GOOD) and got.content.endswith(REST) and got.note["action"] == "healed"
 
 
 @pytest.mark.parametrize("stream", [True, False])
 async def test_a_silent_upstream_times_out(guarded, post, stream):
-    setup = await guarded(Reply(GOOD, hangs=True), timeout=0.3)
+    setup = await guarded(Reply(GOOD, hangs=True), timeout=0.3, cut_early=True)
     got = await say("chat", setup.url, stream=stream)
     assert "--timeout" in got.error
     if not stream:
@@ -143,7 +143,7 @@ async def test_half_a_call_is_not_sent_when_the_upstream_dies(guarded):
 
 
 @pytest.mark.parametrize("mode", ["heal", "observe"])
-@pytest.mark.parametrize(("owner", "method"), [(Watch, "feed"), (Watch, "finish"), (Attempt, "_read_other")])
+@pytest.mark.parametrize(("owner", "method"), [(Watch, "feed"), (Watch, "finish"), (ReplyJudge, "_read_other")])
 async def test_a_bug_of_ours_does_not_break_the_reply(guarded, post, monkeypatch, caplog, owner, method, mode):
     setup = await guarded(Reply(GOOD), posing_as="generic", mode=mode)
     original, broken = getattr(owner, method), []

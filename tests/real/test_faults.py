@@ -57,8 +57,8 @@ async def test_salad_is_cut(llamacpp, guard_for):
         if await setup.incidents():
             break
     incident = (await setup.incidents())[0]
-    assert (incident.failure.kind, incident.action) == ("garble", "stopped")
-    assert len(got.content) <= incident.failure.onset + 400
+    assert (incident.kind, incident.action) == ("garble", "stopped")
+    assert len(got.content) <= incident.onset + 400
     assert got.reason == "length" or "nothing good" in got.error
 
 
@@ -138,4 +138,4 @@ async def test_the_engine_is_identified(request, guard_for, engine):
     setup = await guard_for(request.getfixturevalue(engine))
     await say("chat", setup.url, max_tokens=1)
     outcome = (await setup.outcomes())[0]
-    assert outcome.identity.engine.name == engine and outcome.identity.version
+    assert outcome.route.engine.name == engine and outcome.route.engine.version

@@ -37,6 +37,9 @@ def serve(
     max_reasoning: Annotated[
         int | None, _option("max-reasoning", "Close the reasoning after N tokens.", metavar="N")
     ] = None,
+    cut_early: Annotated[
+        bool, _option("cut-early", "Get whole replies as streams, so that a failure need not run to its end.")
+    ] = False,
     sensitivity: Annotated[Sensitivity | None, _option("sensitivity", SENSITIVITY_HELP, show_default="normal")] = None,
     kinds: Annotated[
         list[str] | None,
@@ -84,8 +87,9 @@ def serve(
 
     Each option can also be set as a variable, such as RERAIL_MODE.
     """
+    from rerail.guard.options import SettingsError
     from rerail.proxy.service.start import start
-    from rerail.proxy.settings import SettingsError, load
+    from rerail.proxy.settings import load
     from rerail.proxy.store import StoreError
 
     given = {name: value for name, value in context.params.items() if value is not None and value is not False}

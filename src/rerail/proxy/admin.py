@@ -23,3 +23,7 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def is_loopback_name(host_header: str) -> bool:
+    return is_loopback(re.sub(r":\d*$", "", host_header.lower()).strip("[]"))

@@ -1,191 +1,193 @@
-"""The routes: which requests are guarded, and under what policy."""
+"""The proxy's routes: which requests are guarded, and which only pass through."""
 
 import asyncio
-import hashlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import replace
-from typing import Any, cast, get_args
+from typing import Any
 
 import aiohttp
-import msgspec
 from aiohttp import web
 
-from rerail.guard.detection import Detector
-from rerail.guard.engines import ENGINES, Upstream
-from rerail.guard.engines.client import Client, base_url, bearer, new_session
-from rerail.guard.engines.salts import new_salt
-from rerail.guard.healing import Incident, Mode, Policy, history
+from rerail.embed.driver import SHUTDOWN
+from rerail.guard.engines.identify import is_down
+from rerail.guard.engines.server import is_unknown_api
+from rerail.guard.exchange import Exchange
+from rerail.guard.guard import Guard
+from rerail.guard.headers import MODE, Headers, bearer, unpacked, without
+from rerail.guard.outcome import Outcome
+from rerail.guard.protocol import Start
+from rerail.guard.route import MAX_REQUEST, TOO_LARGE
 from rerail.guard.wire import CODECS
-from rerail.guard.wire.events import Fail, Json
-from rerail.guard.wire.framing import MISSHAPEN
-from rerail.guard.wire.ollama import API_CHAT, OLLAMA_PATHS
-from rerail.guard.wire.request import CHAT, ClientRequest
-from rerail.proxy import headers
-from rerail.proxy.admin import is_admin, is_loopback
-from rerail.proxy.budget import RetryBudget
-from rerail.proxy.exchange import Exchange
-from rerail.proxy.outcome import Outcome
+from rerail.guard.wire.events import Fail
+from rerail.guard.wire.ollama import API_CHAT
+from rerail.guard.wire.request import CHAT
+from rerail.proxy.admin import is_admin, is_loopback, is_loopback_name
+from rerail.proxy.client import Client, base_url, new_session, upstream_failure
+from rerail.proxy.driver import ProxyDriver
+from rerail.proxy.headers import forwarded
 from rerail.proxy.passthrough import pass_through
-from rerail.proxy.route import Fallback, Received, Route, upstream_failure
-from rerail.proxy.settings import ModelSettings, Settings
+from rerail.proxy.settings import Settings
 
-MAX_BODY = 128 * 2**20
-MAX_CHOICES = 1024  # more than this pass unguarded
+_LONG_REQUEST = 100_000  # bytes, whose history is read in a thread
+_METRICS_EVERY, _METRICS_WITHOUT_DRAFTS_EVERY = 1, 300  # seconds
 
 log = logging.getLogger("rerail")
 
 
 class Proxy:
-    upstream: Upstream
+    """Guards one upstream.
+
+    Args:
+        report: Hears of every reply that was judged.
+        count_unguarded: Hears why a request went unguarded.
+        total_in_flight: Adds the requests under way in other workers to those in this one.
+    """
+
+    _session: aiohttp.ClientSession
 
     def __init__(
         self,
         settings: Settings,
         report: Callable[[Outcome], Awaitable[None] | None],
+        count_unguarded: Callable[[str], object] = str,
         total_in_flight: Callable[[int], int] = int,
     ) -> None:
-        """`report` hears of every reply. `total_in_flight` adds the other workers' requests to this one's."""
         self.settings = settings
-        self.in_flight = 0
-        self._report, self._total_in_flight = report, total_in_flight
-        self._budget = RetryBudget(settings.retry_share, settings.workers)
-        self._fallback: Fallback | None = None
+        self._url = base_url(settings.upstream)
+        self._root = str(self._url).rstrip("/")
+        self._guard = Guard(settings, settings.workers)
+        self.upstream = self._guard.upstream(self._root)
+        self._report, self._count_unguarded, self._total_in_flight = report, count_unguarded, total_in_flight
+        self._drivers: dict[ProxyDriver, asyncio.Task[Any] | None] = {}
         self._reporting: set[asyncio.Task[None]] = set()
+        self._busy = asyncio.Event()
         self.app = web.Application()
         self.app.cleanup_ctx.append(self._connected)
         self.app.router.add_route("*", "/{path:(?!rerail(/|$)).*}", self._handle)
 
-    async def _connected(self, app: web.Application) -> AsyncIterator[None]:
-        settings = self.settings
-        Detector()  # loads its model now, and not before somebody's first token
-        async with new_session() as session:
-            self.upstream = Upstream(session, base_url(settings.upstream), settings.engine)
-            if settings.fallback:
-                other = Upstream(session, base_url(settings.fallback))
-                self._fallback = Fallback(other, settings.fallback_model, settings.fallback_key)
-            yield
-            await self.reported()
-
     @property
-    def own_client(self) -> Client:
-        """For questions that no client of ours asked."""
-        return self.upstream.client(bearer(self.settings.api_key))
+    def in_flight(self) -> int:
+        return len(self._drivers)
+
+    def client(self, key: str | None) -> Client:
+        """Returns a client for questions of rerail's own."""
+        return Client(self._session, self._url, bearer(key))
+
+    async def upstream_is_up(self) -> bool:
+        """One that wants a key is up, and one that is loading is not."""
+        client = self.client(self.settings.api_key)
+        if is_down((await client.ask("/v1/models")).status):
+            self.upstream.forget()
+            return False
+        await client.run(self.upstream.identify(client.server))
+        return True
+
+    def cut_off(self) -> None:
+        """Ends each reply under way with its API's error."""
+        for driver, task in self._drivers.items():
+            driver.shutdown = SHUTDOWN
+            if task:
+                task.cancel()
 
     async def reported(self) -> None:
         await asyncio.gather(*self._reporting)
 
+    async def _connected(self, app: web.Application) -> AsyncIterator[None]:
+        async with new_session(self.settings.timeout) as self._session:
+            watching = asyncio.create_task(self._watch_drafts())
+            yield
+            watching.cancel()
+            await self.reported()
+
+    async def _watch_drafts(self) -> None:
+        """Reads the metrics while there is traffic. Engines tell of a request's drafts only if it runs to its end."""
+        while await self._busy.wait():
+            self._busy.clear()
+            pause = _METRICS_EVERY
+            if self.upstream.engine.draft_metrics:
+                page = await self.client(self.settings.api_key).ask("/metrics")
+                if not self.upstream.drafts.read_metrics(page.text):
+                    self.upstream.drafts.recent, pause = None, _METRICS_WITHOUT_DRAFTS_EVERY
+            await asyncio.sleep(pause)
+            if self._drivers:
+                self._busy.set()
+
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        settings = self.settings
-        if not is_loopback(settings.host) and not settings.expose_admin and is_admin(request.path):
+        if not is_loopback(self.settings.host) and not self.settings.expose_admin and is_admin(request.path):
             return _error(request, Fail("This is an admin path. To pass it on, start rerail with --expose-admin.", 403))
         if request.method != "POST" or request.path not in CODECS:
             return await self._pass_through(request)
-        mode = request.headers.get(headers.MODE, "").strip().lower()
-        if mode and mode not in get_args(Mode):
-            return _error(request, Fail(f"{headers.MODE} must be one of {', '.join(get_args(Mode))}.", 400))
         try:
-            raw = await _read(request)
+            body = await _read(request)
         except web.RequestPayloadError:
             return _error(request, Fail("The body does not match its Content-Encoding or length.", 400))
-        if raw is None:
-            return _error(request, Fail(f"The request is larger than {MAX_BODY >> 20} MB. Send less.", 413))
-        try:
-            prepared = await self._prepare(request, raw, cast(Mode, mode) or None)
-        except MISSHAPEN:
-            prepared = None  # the engine has the last word on what a request may look like
-        return await (self._guard(request, *prepared) if prepared else self._pass_through(request, raw))
+        if body is None:
+            return _error(request, TOO_LARGE)
+        _, mark, query = request.raw_path.partition("?")
+        return await self._guard_request(
+            request, Start(self._root + request.path + mark + query, self._headers(request), body)
+        )
 
-    async def _pass_through(self, request: web.Request, body: bytes | None = None) -> web.StreamResponse:
+    def _headers(self, request: web.Request) -> Headers:
+        headers = unpacked(forwarded(request.headers))  # the server has unpacked a compressed body
+        # Ollama on loopback refuses a foreign name, against DNS rebinding. It must see the name to do so.
+        if is_loopback(self.settings.host) and is_loopback(self._url.host or "") and not is_loopback_name(request.host):
+            headers.append(("Host", request.host))
+        return headers
+
+    async def _pass_through(self, request: web.Request) -> web.StreamResponse:
+        if request.method == "POST" and is_unknown_api(request.path):
+            self._count_unguarded("unknown_api")
         try:
-            return await pass_through(request, self.upstream.client({}), body)
+            headers = without(self._headers(request), MODE)
+            return await pass_through(request, self._session, self._root + request.raw_path, headers)
         except aiohttp.ClientError as error:
             return _error(request, upstream_failure(error))
 
-    async def _prepare(
-        self, request: web.Request, raw: bytes, mode: Mode | None
-    ) -> tuple[ClientRequest, Policy, Route] | None:
-        """Applies the settings to a request, or returns None if it is not to be guarded."""
-        sent = msgspec.json.decode(raw, type=dict[str, Any])
-        table = self.settings.for_model(str(sent.get("model") or ""))
-        if self.settings.policy(table, mode).mode == "off":
-            return None
-        client = self.upstream.client(headers.for_guarded_request(request.headers))
-        identity = await self.upstream.identity(client)
-        policy = self.settings.policy(table, mode, identity.checkpoint)
-        body = _with_sampling(request.path, sent, table)
-        cleaned = self.settings.clean_history and await asyncio.to_thread(history.clean, body, policy)
-        ask = CODECS[request.path].request(body)
-        if not 0 < ask.choices <= MAX_CHOICES:
-            return None
-        ask.check()
-        if ask.wants_odd_text:
-            policy = replace(policy, mode="observe")
-        session = next(filter(None, map(request.headers.get, headers.CONVERSATION)), None)
-        conversation = hashlib.sha256(ascii((session or ask.conversation, body.get("cache_salt"))).encode()).hexdigest()
-        if salt := self.upstream.salts.get(conversation):
-            ask = CODECS[request.path].request(body | {"cache_salt": salt})
-        engine = ENGINES["ollama"] if request.path in OLLAMA_PATHS else identity.engine
-        received = None if cleaned else Received(sent, raw)
-        return ask, policy, Route(self.upstream, client, engine, conversation, new_salt(), received, self._fallback)
-
-    async def _guard(
-        self, request: web.Request, ask: ClientRequest, policy: Policy, route: Route
-    ) -> web.StreamResponse:
-        exchange = Exchange(request, ask, policy, route, self._budget, self.settings.timeout)
-        self.in_flight += 1
-        self._budget.earn(self.in_flight)
+    async def _guard_request(self, request: web.Request, start: Start) -> web.StreamResponse:
+        driver = ProxyDriver(Exchange(self._guard), self._session, request)
+        self._drivers[driver] = asyncio.current_task()
+        self._busy.set()
         concurrent = self._total_in_flight(self.in_flight)
         try:
-            return await exchange.run()
+            await driver.run(start)
+            return driver.response
         finally:
-            self.in_flight -= 1
+            del self._drivers[driver]
             concurrent = max(concurrent, self._total_in_flight(self.in_flight) + 1)
-            task = asyncio.create_task(self._report_on(exchange, policy, concurrent))
+            task = asyncio.create_task(self._report_on(driver.exchange, len(start.body), concurrent))
             self._reporting.add(task)
             task.add_done_callback(self._reporting.discard)
 
-    async def _report_on(self, exchange: Exchange, policy: Policy, concurrent: int) -> None:
-        """After the reply, which does not wait for this."""
+    async def _report_on(self, exchange: Exchange, size: int, concurrent: int) -> None:
+        """Runs after the reply, which does not wait for it."""
         try:
-            if not (outcome := exchange.outcome()):
-                return
-            outcome.concurrent, ask = concurrent, outcome.ask
-            if repeated := history.repeated_call(ask.messages):
-                outcome.incidents.append(Incident(failure=repeated, action="observed"))
-            if outcome.incidents and ask.has_history:
-                outcome.degenerate_history = await asyncio.to_thread(history.is_degenerate, ask.original.body, policy)
-            if pending := self._report(outcome):
-                await pending
+            if exchange.unguarded:
+                self._count_unguarded(exchange.unguarded)
+            if outcome := await asyncio.to_thread(exchange.outcome) if size > _LONG_REQUEST else exchange.outcome():
+                outcome.concurrent = concurrent
+                if pending := self._report(outcome):
+                    await pending
         except Exception:
             log.exception("A reply could not be recorded.")
 
 
 async def _read(request: web.Request) -> bytes | None:
-    """None past the limit. `request.read` would unpack a compressed body in steps that hold up every stream."""
-    if (request.content_length or 0) > MAX_BODY:
+    """Returns None past the limit. `request.read` would unpack a compressed body in steps that hold up every stream."""
+    if (request.content_length or 0) > MAX_REQUEST:
         return None
     chunks = []
     async for chunk in request.content.iter_any():
         chunks.append(chunk)
-        if request.content.total_bytes > MAX_BODY:
+        if request.content.total_bytes > MAX_REQUEST:
             request.content.set_exception(web.RequestPayloadError())  # or aiohttp would unpack the rest
             return None
         await asyncio.sleep(0)
     return b"".join(chunks)
 
 
-def _with_sampling(path: str, body: Json, table: ModelSettings) -> Json:
-    if not table.defaults and not table.overrides:
-        return body
-    asked = (body.get("options") or {}) if path in OLLAMA_PATHS else body
-    unset = {name: value for name, value in table.defaults.items() if asked.get(name) is None}
-    sampling = asked | unset | table.overrides
-    return body | {"options": sampling} if path in OLLAMA_PATHS else sampling
-
-
 def _error(request: web.Request, fail: Fail) -> web.Response:
-    """In the shape of the API that the path belongs to."""
+    """Answers in the shape of the API that the path belongs to."""
     path = API_CHAT if request.path.startswith("/api/") else request.path
     codec = next((codec for prefix, codec in CODECS.items() if path.startswith(prefix)), CODECS[CHAT])
     return web.json_response(codec.writer.error(fail), status=fail.status)

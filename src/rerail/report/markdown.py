@@ -2,8 +2,8 @@
 
 import re
 
+from rerail.guard.masking import printable
 from rerail.report.document import ONSET_MARK, Block, Excerpt, Heading, Report, Sentence
-from rerail.report.words import printable
 
 # Markup anywhere, what would begin a list, and what a forge would turn into a link.
 _ACTIVE = re.compile(r"[\\`*_\[\]<>|#&~$@]|^[-+]|(?<=\d)[.)](?= )|:(?=//)|(?<=www)\.")

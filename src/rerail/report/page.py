@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from html import escape
 from importlib.resources import files
 
+from rerail.guard.masking import printable
 from rerail.report.charts import as_svg
 from rerail.report.document import Block, Excerpt, Heading, Report, Sentence, Table
-from rerail.report.words import printable
 
 _STYLE = files("rerail.report").joinpath("page.css").read_text(encoding="utf-8")
 

@@ -8,8 +8,8 @@ from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from rerail.guard.masking import printable
 from rerail.report.document import ONSET_MARK, Block, Excerpt, Heading, Report, Sentence, Table
-from rerail.report.words import printable
 
 _TONES = {"plain": "", "good": "bold green", "bad": "bold red", "note": "dim"}
 _FILE_WIDTH = 10_000  # outside a terminal nothing wraps, for the sake of grep

@@ -1,11 +1,4 @@
-"""Numbers and other people's text, as they are shown."""
-
-
-def printable(text: str, keep: str = "") -> str:
-    """Spells out control characters, but for those in `keep`, so that text cannot steer a terminal or forge a line."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text)
+"""Numbers as they are shown."""
 
 
 def percent(share: float) -> str:

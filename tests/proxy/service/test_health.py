@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from rerail.proxy.budget import RetryBudget
+from rerail.guard.budget import RetryBudget
 from rerail.proxy.service.health import CANARIES
 from testbed.dialects import Reply
 from tests.clients import say
@@ -118,11 +118,10 @@ async def test_an_upstream_that_is_down_is_not_ready(served, unused_tcp_port):
     assert await guard.get("ready") == (503, {"status": "unreachable"})
 
 
-def test_retries_stay_within_their_share(monkeypatch):
-    monkeypatch.setattr("rerail.proxy.budget.monotonic", lambda: 0)
+def test_retries_stay_within_their_share():
     budget, retries = RetryBudget(0.25), 0
     for _ in range(30_000):
-        budget.earn(1)
+        budget.earn(1, now=0)
         retries += budget.spend() + budget.spend()
     assert 0.25 <= retries / (retries + 30_000) < 0.252
 

@@ -38,11 +38,11 @@ async def test_an_incident_has_its_facets_and_traffic_its_denominator(served):
         "engine": "vllm",
         "engine_version": "0.35.0",
         "request_id": "chatcmpl-scripted",
-        "prompt_tokens": PROMPT_TOKENS,
         "concurrent": 1,
         "discarded_tokens": got.note["discarded_tokens"],
     }
     assert expected.items() <= incident.items() and CYCLE in incident["after"]
+    assert 0 < incident["prompt_tokens"] < PROMPT_TOKENS  # the retry's count, less its prefill
     assert "private" not in str(await guard.get(f"api/incidents/{incident['id']}"))
     counted = queries.traffic(guard.service.database, queries.Selection(), "kind", "context", "load")
     assert {key: totals.replies for key, totals in counted.items()} == {("", "0–2K", "1"): 1, ("loop", "0–2K", "1"): 1}

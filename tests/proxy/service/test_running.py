@@ -13,7 +13,7 @@ import pytest
 import trustme
 from aiohttp import web
 
-from rerail.proxy.app import MAX_BODY
+from rerail.guard.route import MAX_REQUEST
 from rerail.proxy.server import listening, new_runner
 from testbed import servers
 from testbed.dialects import Reply
@@ -30,6 +30,7 @@ else:
 
 CHAT = "/v1/chat/completions"
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+JSON = {"Content-Type": "application/json"}
 needs_signals = pytest.mark.skipif(os.name != "posix", reason="SIGTERM and workers need POSIX")
 
 
@@ -104,10 +105,10 @@ async def test_an_https_upstream_under_a_prefix(stack, process_before, tmp_path,
 async def test_compressed_requests_are_guarded(guarded, http, name, pack):
     setup = await guarded(Reply(GOOD + LOOP), Reply(REST))
     async with http.post(
-        setup.url + CHAT, data=pack(json.dumps(HELLO).encode()), headers={"Content-Encoding": name}
+        setup.url + CHAT, data=pack(json.dumps(HELLO).encode()), headers=JSON | {"Content-Encoding": name}
     ) as r:
         assert b'"healed"' in await r.read()
-    async with http.post(setup.url + CHAT, data=b"not packed" * 9, headers={"Content-Encoding": name}) as reply:
+    async with http.post(setup.url + CHAT, data=b"not packed" * 9, headers=JSON | {"Content-Encoding": name}) as reply:
         assert reply.status == 400
 
 
@@ -115,13 +116,13 @@ async def test_compressed_requests_are_guarded(guarded, http, name, pack):
 async def test_a_64_mb_request_works_and_larger_ones_are_refused(guarded, http):
     setup = await guarded(Reply(GOOD))
     body = json.dumps(HELLO).replace("Hi", "word " * (64 * 2**20 // 5)).encode()
-    async with http.post(setup.url + CHAT, data=body) as reply:
+    async with http.post(setup.url + CHAT, data=body, headers=JSON) as reply:
         assert b"[DONE]" in await reply.read()
-    bomb = zstd.compress(b" " * (MAX_BODY + 1)) * 50
+    bomb = zstd.compress(b" " * (MAX_REQUEST + 1)) * 50
     async with http.post(setup.url + CHAT, data=bomb, headers={"Content-Encoding": "zstd"}) as reply:
         assert reply.status == 413
     reader, writer = await asyncio.open_connection("127.0.0.1", int(setup.url.rpartition(":")[2]))
-    writer.write(f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nContent-Length: {MAX_BODY + 1}\r\n\r\n".encode())
+    writer.write(f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nContent-Length: {MAX_REQUEST + 1}\r\n\r\n".encode())
     assert b" 413 " in await reader.readline()  # before any of the body
     writer.close()
 

@@ -181,7 +181,7 @@ async def test_incidents_wait_for_a_locked_database_and_the_overflow_is_counted(
     assert (len(stored(database)), sum(lost)) == (3, 2)
 
 
-async def test_two_guards_write_at_once_and_share_their_salts(location, database, guarded):
+async def test_two_guards_write_at_once_and_share_their_salts(location, database, guarded, post):
     def engine(request):
         if "请" in request.body["messages"][0]["content"]:
             return Reply("好的。" if "cache_salt" in request.body else CHINESE + salad(3000))
@@ -204,7 +204,8 @@ async def test_two_guards_write_at_once_and_share_their_salts(location, database
 
         async def salted_from_the_start():
             await asyncio.sleep(1.5)
-            return (await say("chat", b, history=history, extra={"ignore_eos": True})).content == "好的。"
+            await post(b, headers={"X-Rerail-Mode": "stop"}, messages=[*history, {"role": "user", "content": "Go."}])
+            return "cache_salt" in setup.seen[-1].body
 
         await until(salted_from_the_start)
         assert setup.seen[-1].body["cache_salt"] == salt

@@ -3,7 +3,7 @@ from itertools import combinations
 
 import pytest
 
-from rerail.guard.engines.client import Client, base_url
+from rerail.proxy.client import Client, base_url
 from rerail.proxy.server import listening
 from rerail.tools.doctor import restarts
 from rerail.tools.doctor.files.launch_file import parse_launch

@@ -1,7 +1,1 @@
-"""The one HTTP client, and how each engine spells a retry, an abort and its figures."""
-
-from rerail.guard.engines.engine import Engine, Outgoing
-from rerail.guard.engines.identify import ENGINES
-from rerail.guard.engines.upstream import Upstream
-
-__all__ = ["ENGINES", "Engine", "Outgoing", "Upstream"]
+"""One adapter for each engine: it turns a retry into a request, and knows how to abort one. It does no I/O."""

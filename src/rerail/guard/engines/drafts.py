@@ -4,6 +4,8 @@ import re
 from collections import deque
 from typing import NamedTuple
 
+from rerail.guard.wire.events import Usage
+
 _WINDOW = 64  # drafted tokens that make a recent rate
 _BASELINE_MEMORY = 50_000  # drafted tokens
 _BASELINE_NEEDS = 256
@@ -97,3 +99,27 @@ class Drafts:
         if self.recent is not None and self.recent < _LOOPING:
             self.learn(drafted, drafted * self.recent)
         return True
+
+
+class Acceptance:
+    """One request's acceptance where the engine tells it, and else its server's."""
+
+    def __init__(self, drafts: Drafts) -> None:
+        self._drafts, self._window = drafts, Window()
+
+    def rate(self, usage: Usage) -> float | None:
+        if not usage.drafted:
+            return self._drafts.recent
+        self._window.add(usage.drafted, usage.accepted or 0)
+        return self._window.rate
+
+    def looks_like_a_loop(self, usage: Usage) -> bool:
+        return self._drafts.looks_like_a_loop(self.rate(usage))
+
+    def conclude(self, usage: Usage, *, healthy: bool) -> float | None:
+        """Returns the rate at the end of the reply. That of a healthy one adds to the baseline."""
+        if not usage.drafted:
+            return self._drafts.recent
+        if healthy:
+            self._drafts.learn(usage.drafted, usage.accepted or 0)
+        return self.rate(usage) or (usage.accepted or 0) / usage.drafted

@@ -1,16 +1,19 @@
-"""The cautious engine, which assumes nothing beyond the OpenAI API. The others say what more they can do."""
+"""The generic engine, which assumes nothing beyond the OpenAI API. The others say what more they can do."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from rerail.guard.engines.client import Client
-from rerail.guard.healing import Prefix, Retry
+from rerail.guard.engines.server import Server
+from rerail.guard.healing.retries import Prefix, Retry
+from rerail.guard.protocol import Probe, Probing
 from rerail.guard.wire.events import Json
-from rerail.guard.wire.request import CHAT, COMPLETIONS, ClientRequest, Request, given, text_of
+from rerail.guard.wire.request import CHAT, COMPLETIONS, ClientRequest, Dialect, Request, given, text_of
 
 _NEVER_STREAMED = ("best_of", "use_beam_search", "background", "kv_transfer_params", "audio")
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "n_predict")
 _COMPLETIONS_ONLY = ("prompt", "echo", "suffix", "best_of", "logprobs", "add_special_tokens")
+_TEMPLATE_SWITCHES = ("model", "chat_template_kwargs", "reasoning_effort", "thinking", "reasoning")
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Outgoing:
 
     path: str
     body: Json
-    unasked: frozenset[str] = frozenset()  # figures in the reply that the client must not see
+    hidden: str = ""  # a field of each chunk that the guard asked for, and the client must not see
 
     def plus(self, **fields: object) -> "Outgoing":
         return replace(self, body=self.body | fields)
@@ -30,49 +33,106 @@ class Outgoing:
 
 
 class Engine:
+    """What is known of one server. `checkpoints` maps the id of each model that it lists to the model's checkpoint.
+
+    A method that returns `Probing` is a generator, even where it asks nothing: `yield from ()` makes it one.
+    """
+
     name: ClassVar[str] = "generic"
     abilities: ClassVar[str] = "retries only while nothing has been sent"
-    penalties: ClassVar[tuple[Json, ...]] = ({"frequency_penalty": 0.5}, {"frequency_penalty": 1.0})
+    penalties: tuple[Json, ...] = ({"frequency_penalty": 0.5}, {"frequency_penalty": 1.0})
     version_at: ClassVar[tuple[str, str] | None] = None  # a path, and a field of its answer
     seeds: ClassVar[bool] = True
     salts: ClassVar[bool] = False  # takes `cache_salt`
+    draft_metrics: ClassVar[bool] = False  # tells of draft acceptance in `/metrics`
 
-    def streams(self, ask: ClientRequest) -> bool:
-        """Whether a whole reply can be had as a stream, unchanged."""
-        return not any(ask.original.body.get(field) for field in _NEVER_STREAMED)
+    def __init__(self, checkpoints: dict[str, str] | None = None) -> None:
+        self.checkpoints = checkpoints or {}
+        self.version = ""
 
-    def streaming(self, request: Request) -> Outgoing:
-        """The request as a stream that reports as many figures as the engine can, as early as it can."""
-        outgoing = Outgoing(*request)
-        if request.body.get("stream"):
-            return outgoing
-        return outgoing.plus(stream=True, **({"stream_options": {"include_usage": True}} if outgoing.openai else {}))
+    @property
+    def models(self) -> tuple[str, ...]:
+        return tuple(self.checkpoints)
 
-    async def spell(self, client: Client, ask: ClientRequest, retry: Retry, salt: str) -> Request | None:
-        """A retry in the engine's own words, or None if it cannot make it."""
-        path, body = ask.as_chat
+    def checkpoint(self, model: str = "") -> str:
+        """Returns a model's checkpoint. A server with only one checkpoint serves it under any name."""
+        served = set(self.checkpoints.values())
+        return self.checkpoints.get(model) or (served.pop() if len(served) == 1 else "")
+
+    def family(self, model: object) -> str:
+        """Returns the names in which a model's family can be looked for, in lower case."""
+        return (self.checkpoint(str(model)) or str(model)).lower()
+
+    def is_older_than(self, *release: int) -> bool:
+        numbers = tuple(int(number) for number in re.findall(r"\d+", self.version)[:3])
+        return any(numbers) and numbers < release  # a build from source may call itself 0.0.0
+
+    def describe(self, server: Server) -> Probing[None]:
+        """Asks the server for what its list of models does not say."""
+        if self.version_at:
+            path, field = self.version_at
+            answer = yield server.probe(path)
+            self.version = str(answer.json.get(field, ""))[:40]
+
+    # First attempts
+
+    def can_stream(self, request: ClientRequest) -> bool:
+        """Whether a request for a whole reply gets the same reply as a stream."""
+        return not any(map(request.sent.body.get, _NEVER_STREAMED))
+
+    def builds_whole_from_stream(self, request: ClientRequest) -> bool:
+        """Whether a whole reply has nothing that its stream lacks, so that the guard can always watch the stream."""
+        return False
+
+    def takes_salt(self, path: str) -> bool:
+        return self.salts and path.startswith("/v1/")
+
+    def watched(self, outgoing: Outgoing) -> Outgoing:
+        """Adds to a stream's request what the guard needs, as far as that leaves the client's reply as it is."""
+        return outgoing
+
+    def streamed(self, request: Request) -> Outgoing:
+        """Makes a request a stream that reports as many figures as the engine can, as early as it can."""
+        outgoing = Outgoing(*request).plus(stream=True)
+        return self.watched(outgoing.plus(stream_options={"include_usage": True}) if outgoing.openai else outgoing)
+
+    def abort_notice(self, server: Server, outgoing: Outgoing) -> Probe | None:
+        """Returns what to send before the connection is closed. For most engines, closing it is enough."""
+        return None
+
+    def count_prompt(self, server: Server, request: ClientRequest) -> Probing[int | None]:
+        """Counts a prompt's tokens, for a reply that was cut before the engine told them."""
+        yield from ()
+        return None
+
+    # Retries
+
+    def dialect(self, model: str) -> Dialect:
+        return Dialect()
+
+    def build_retry(self, server: Server, request: ClientRequest, retry: Retry, salt: str) -> Probing[Request | None]:
+        """Turns a retry into a request, or returns None if the engine does not support it."""
+        path, body = request.translate(self.dialect(request.model)).request
         if retry.templated:
-            if not await self.has_chat_template(client):
+            if not (yield from self.has_chat_template(server)):
                 return None
             path, body = CHAT, {key: value for key, value in body.items() if key not in _COMPLETIONS_ONLY}
-            body["messages"] = [{"role": "user", "content": ask.prompt}]
+            body["messages"] = [{"role": "user", "content": request.prompt}]
         changes = self.changes(body, retry, salt)
         if changes is None:
             return None
         body = {key: value for key, value in body.items() if not key.startswith("stream")} | changes
         if retry.max_tokens:
             body |= dict.fromkeys([key for key in _TOKEN_LIMITS if key in body], retry.max_tokens)
-        if retry.require_call:
-            body["tool_choice"] = "required"
         if not retry.keep:
             return Request(path, body)
         if path == COMPLETIONS:
-            return Request(path, body | {"prompt": ask.prompt + retry.keep.content}) if ask.prompt else None
-        continued = await self.continued(client, body, retry.keep)
+            return Request(path, body | {"prompt": request.prompt + retry.keep.content}) if request.prompt else None
+        continued = yield from self.continued(server, body, retry.keep)
         return Request(path, continued) if continued else None
 
     def changes(self, asked: Json, retry: Retry, salt: str) -> Json | None:
-        """The fields for a retry's seed, penalty and cache. A penalty that the client set is left alone."""
+        """Returns the fields for a retry's seed, penalty and cache. A penalty that the client set is left alone."""
         penalty = self.penalty(asked, retry.penalty) if retry.penalty else {}
         bypass = self.bypass(salt) if retry.bypass_cache else {}
         if (retry.penalty and not penalty) or (retry.bypass_cache and not bypass):
@@ -90,40 +150,49 @@ class Engine:
     def bypass(self, salt: str) -> Json:
         return {"cache_salt": salt} if self.salts else {}
 
-    async def continued(self, client: Client, chat: Json, keep: Prefix) -> Json | None:
-        """A chat request that goes on from the kept text, or None if the engine cannot."""
+    def continued(self, server: Server, chat: Json, keep: Prefix) -> Probing[Json | None]:
+        """Returns a chat request that goes on from the kept text, or None if the engine cannot do that."""
+        yield from ()
         return None
 
-    async def has_chat_template(self, client: Client) -> bool:
+    def has_chat_template(self, server: Server) -> Probing[bool]:
+        yield from ()
         return True  # or else the engine refuses the request
-
-    async def abort(self, client: Client, outgoing: Outgoing) -> None:
-        """Runs before the connection is closed, which is enough for most engines."""
-
-
-def with_prefill(chat: Json, content: str, **fields: str) -> Json:
-    """Ends the messages in an assistant's. If the client ended them in one itself, that one grows."""
-    messages = list(chat["messages"])
-    begun = messages.pop() if messages[-1]["role"] == "assistant" else {}
-    prefill = begun | {"role": "assistant", "content": text_of(begun.get("content")) + content}
-    prefill |= {name: (begun.get(name) or "") + text for name, text in fields.items() if text}
-    return chat | {"messages": [*messages, prefill]}
 
 
 class RunningUsage(Engine):
     """vLLM and SGLang, which can put usage on every chunk and keep a cache apart by its salt."""
 
-    salts = True
-    penalties = ({"repetition_penalty": 1.2}, {"repetition_penalty": 1.35})
+    salts = draft_metrics = True
+    penalties: tuple[Json, ...] = ({"repetition_penalty": 1.2}, {"repetition_penalty": 1.35})
 
-    def streaming(self, request: Request) -> Outgoing:
-        outgoing = super().streaming(request)
-        if not outgoing.openai:
-            return outgoing
-        asked = outgoing.body.get("stream_options") or {}
-        unasked = {
-            "final usage": not asked.get("include_usage"),
-            "usage": not asked.get("continuous_usage_stats"),
-        }
-        outgoing = outgoing.plus(stream_options=asked | {"include_usage": True, "continuous_usage_stats": True})
-        return replace(outgoing, unasked=frozenset(name for name, hidden in unasked.items() if hidden))
+    def streamed(self, request: Request) -> Outgoing:
+        outgoing = super().streamed(request)
+        options = {"include_usage": True, "continuous_usage_stats": True}
+        return replace(outgoing.plus(stream_options=options), hidden="") if outgoing.openai else outgoing
+
+
+def with_prefill(chat: Json, content: str, **fields: str) -> Json:
+    """Ends the messages in an assistant's. If the client ended them in one itself, that one grows."""
+    messages = list(chat["messages"])
+    begun = messages.pop() if messages and messages[-1]["role"] == "assistant" else {}
+    prefill = begun | {"role": "assistant", "content": text_of(begun.get("content")) + content}
+    prefill |= {name: text_of(begun.get(name)) + text for name, text in fields.items() if text}
+    return chat | {"messages": [*messages, prefill]}
+
+
+def short_chat(chat: Json) -> Json:
+    """Makes a chat of one word with the same template switches, to see cheaply how a template renders."""
+    switches = {key: chat[key] for key in _TEMPLATE_SWITCHES if key in chat}
+    return switches | {"messages": [{"role": "user", "content": "Hi"}]}
+
+
+def prompt_ending(server: Server, chat: Json, tokenize: str, detokenize: str) -> Probing[str | None]:
+    """Renders the end of a chat's prompt through the server's tokenizer. Returns None if the server cannot."""
+    tokenized = yield server.probe(tokenize, chat)
+    if not isinstance(tokens := tokenized.json.get("tokens"), list):
+        return None
+    ending = given(model=chat.get("model"), tokens=tokens[-32:], skip_special_tokens=False)
+    answer = (yield server.probe(detokenize, ending)).json
+    text = answer.get("text", answer.get("prompt"))
+    return text if isinstance(text, str) else None

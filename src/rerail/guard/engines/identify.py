@@ -1,40 +1,36 @@
-"""Which engine is this? Each gives itself away in its list of models, or in a path of its own."""
+"""Finds out which engine a server runs. Each shows it in its list of models, or by a path of its own."""
 
-from typing import NamedTuple
-
-from rerail.guard.engines.client import Client
 from rerail.guard.engines.colibri import Colibri
 from rerail.guard.engines.engine import Engine
 from rerail.guard.engines.llamacpp import LlamaCpp
 from rerail.guard.engines.ollama import Ollama
+from rerail.guard.engines.server import Server
 from rerail.guard.engines.sglang import Sglang
 from rerail.guard.engines.vllm import Vllm
+from rerail.guard.protocol import Probing
 
-ENGINES = {engine.name: engine for engine in (Vllm(), Sglang(), LlamaCpp(), Ollama(), Colibri(), Engine())}
-
-
-class Identity(NamedTuple):
-    engine: Engine
-    models: tuple[str, ...] = ()
-    checkpoint: str = ""  # of the only model, if there is only one
-    version: str = ""
+ENGINES = {engine.name: engine for engine in (Vllm, Sglang, LlamaCpp, Ollama, Colibri, Engine)}
 
 
-async def identify(client: Client) -> Identity | None:
-    """None if the server is down, still loading, or wants a key."""
-    answer = await client.ask("/v1/models")
-    if answer.status in (0, 401, 403, 429, 502, 503):
+def is_down(status: int) -> bool:
+    """Whether this status of `/v1/models` means that the server is unreachable, loading or broken."""
+    return status == 0 or (status >= 500 and status != 501)  # 501 is for a server that has no such list
+
+
+def identify(server: Server, chosen: str | None = None) -> Probing[Engine | None]:
+    """Returns None if the server is down, busy or wants a key. `chosen` names the engine, whatever it seems to be."""
+    answer = yield server.probe("/v1/models")
+    if is_down(answer.status) or answer.status in (401, 403, 408, 429):
         return None
     listed = answer.json.get("data")
     models = [model for model in listed if isinstance(model, dict)] if isinstance(listed, list) else []
-    name = next((owner for model in models if (owner := str(model.get("owned_by"))) in ENGINES), None)
+    name = chosen or next((owner for model in models if (owner := str(model.get("owned_by"))) in ENGINES), None)
     if name is None and answer.server == "llama.cpp":
         name = "llamacpp"
-    if name is None and "version" in (await client.ask("/api/version")).json:
+    if name is None and "version" in (yield server.probe("/api/version")).json:
         name = "ollama"
-    checkpoint = str(models[0].get("root") or models[0].get("id") or "") if len(models) == 1 else ""
-    engine, version = ENGINES[name or "generic"], ""
-    if engine.version_at:
-        path, field = engine.version_at
-        version = str((await client.ask(path)).json.get(field, ""))[:40]
-    return Identity(engine, tuple(str(model.get("id")) for model in models), checkpoint, version)
+    roots = {str(model.get("id")): str(model.get("root") or model.get("id") or "") for model in models}
+    parents = {str(model.get("id")): roots.get(str(model.get("parent"))) for model in models}  # of LoRA adapters
+    engine = ENGINES[name or "generic"]({model: parents[model] or root for model, root in roots.items()})
+    yield from engine.describe(server)
+    return engine

@@ -1,10 +1,13 @@
+"""llama.cpp."""
+
 from dataclasses import replace
 
-from rerail.guard.engines.client import Client
-from rerail.guard.engines.engine import Engine, Outgoing, with_prefill
-from rerail.guard.healing import Prefix
+from rerail.guard.engines.engine import Engine, Outgoing, short_chat, with_prefill
+from rerail.guard.engines.server import Server
+from rerail.guard.healing.retries import Prefix
+from rerail.guard.protocol import Probing
 from rerail.guard.wire.events import Json
-from rerail.guard.wire.request import ClientRequest, Request
+from rerail.guard.wire.request import ClientRequest
 
 # What the server uses for a model that has no template.
 _STAND_IN_TEMPLATE = "{%- for message in messages -%}\n  {{- '<|im_start|>' + message.role"
@@ -19,25 +22,28 @@ class LlamaCpp(Engine):
         {"dry_multiplier": 1.2, "dry_penalty_last_n": 2048, "repeat_penalty": 1.2, "repeat_last_n": 256},
     )
 
-    def streams(self, ask: ClientRequest) -> bool:
+    def can_stream(self, request: ClientRequest) -> bool:
         # Only a whole reply repeats the client's prefill, or has logprobs beside tools.
-        logprobs_with_tools = ask.tools and ask.as_chat.body.get("logprobs")
-        return super().streams(ask) and not ask.prefilled and not logprobs_with_tools
+        logprobs_with_tools = request.tools and request.settings.get("logprobs")
+        return super().can_stream(request) and not request.prefilled and not logprobs_with_tools
 
-    def streaming(self, request: Request) -> Outgoing:
-        outgoing = super().streaming(request)
+    def watched(self, outgoing: Outgoing) -> Outgoing:
         if not outgoing.openai or "timings_per_token" in outgoing.body:
             return outgoing
-        return replace(outgoing.plus(timings_per_token=True), unasked=frozenset({"timings"}))
+        return replace(outgoing.plus(timings_per_token=True), hidden="timings")
 
     def bypass(self, salt: str) -> Json:
         return {"cache_prompt": False}
 
-    async def continued(self, client: Client, chat: Json, keep: Prefix) -> Json | None:
+    def continued(self, server: Server, chat: Json, keep: Prefix) -> Probing[Json | None]:
         part = "reasoning_content" if keep.thinking else "content"
-        chat = with_prefill(chat, keep.content, reasoning_content=keep.reasoning)
-        return chat | {"continue_final_message": part, "add_generation_prompt": False}
+        continuing = {"continue_final_message": part, "add_generation_prompt": False}
+        trial = with_prefill(short_chat(chat), "Hello there") | continuing | {"continue_final_message": "content"}
+        prompt = (yield server.probe("/apply-template", trial)).json.get("prompt")
+        if isinstance(prompt, str) and not prompt.endswith("Hello there"):
+            return None
+        return with_prefill(chat, keep.content, reasoning_content=keep.reasoning) | continuing
 
-    async def has_chat_template(self, client: Client) -> bool:
-        template = (await client.ask("/props")).json.get("chat_template")
-        return template is None or not (template == "" or template.startswith(_STAND_IN_TEMPLATE))
+    def has_chat_template(self, server: Server) -> Probing[bool]:
+        template = (yield server.probe("/props")).json.get("chat_template")
+        return not isinstance(template, str) or not (template == "" or template.startswith(_STAND_IN_TEMPLATE))

@@ -1,10 +1,11 @@
-"""Whether Ollama continues a message is up to each model's template, so we look at the rendered prompt."""
+"""Ollama. Each model's template decides whether a message can be continued, so the guard looks at the prompt."""
 
 from dataclasses import replace
 
-from rerail.guard.engines.client import Client
 from rerail.guard.engines.engine import Engine, with_prefill
-from rerail.guard.healing import Prefix, Retry
+from rerail.guard.engines.server import Server
+from rerail.guard.healing.retries import Prefix, Retry
+from rerail.guard.protocol import Probing
 from rerail.guard.wire.ollama import API_GENERATE, OLLAMA_PATHS
 from rerail.guard.wire.ollama.request import SAME_IN_CHAT
 from rerail.guard.wire.request import CHAT, ClientRequest, Request, given
@@ -23,25 +24,32 @@ class Ollama(Engine):
     abilities = "continues answers, and reasoning where the model's template allows; takes penalties"
     version_at = ("/api/version", "version")
 
-    async def spell(self, client: Client, ask: ClientRequest, retry: Retry, salt: str) -> Request | None:
+    def checkpoint(self, model: str = "") -> str:
+        return model or super().checkpoint()  # it loads whichever model a request names
+
+    def builds_whole_from_stream(self, request: ClientRequest) -> bool:
+        return request.path in OLLAMA_PATHS
+
+    def build_retry(self, server: Server, request: ClientRequest, retry: Retry, salt: str) -> Probing[Request | None]:
         # A client of Ollama's own API stays on it, since other options would reload the model.
-        stays = ask.original.path in OLLAMA_PATHS and not retry.fallback
-        native = _changed(ask.original if stays else _as_generate(ask.as_chat), retry)
-        fresh = native if stays else await super().spell(client, ask, replace(retry, keep=Prefix()), salt)
+        stays = request.path in OLLAMA_PATHS and not retry.fallback
+        fresh = native = _changed(request.original if stays else _as_generate(request.as_chat), retry)
+        if not stays:
+            fresh = yield from super().build_retry(server, request, replace(retry, keep=Prefix()), salt)
         if fresh is None or not retry.keep:
             return fresh
         is_chat = "messages" in fresh.body
         if is_chat:
             reasoning = {"thinking" if stays else "reasoning": retry.keep.reasoning}
             prefilled = Request(fresh.path, with_prefill(fresh.body, retry.keep.content, **reasoning))
-            if _leaves_open(await _render(client, prefilled), retry.keep):
+            if _leaves_open((yield from _render(server, prefilled)), retry.keep):
                 return prefilled
         # A raw prompt can always be continued, but then nothing parses reasoning or tool calls.
-        if not native or retry.keep.reasoning or ask.tools or ask.has_images or ask.as_chat.body.get("logprobs"):
+        needs_chat = retry.keep.reasoning or request.tools or request.has_images or request.settings.get("logprobs")
+        if not native or needs_chat:
             return None
-        prompt = (
-            native.body["prompt"] if native.body.get("raw") else await _render(client, fresh if is_chat else native)
-        )
+        prompt = native.body["prompt"] if native.body.get("raw") else None
+        prompt = prompt or (yield from _render(server, fresh if is_chat else native))
         same = {key: native.body[key] for key in ("model", "options", "keep_alive") if key in native.body}
         return Request(API_GENERATE, same | {"prompt": prompt + retry.keep.content, "raw": True}) if prompt else None
 
@@ -50,7 +58,7 @@ def _changed(request: Request, retry: Retry) -> Request | None:
     path, body = request
     options = body.get("options") or {}
     changes = _Options().changes(options, retry, "")
-    if changes is None or retry.require_call:
+    if changes is None:
         return None
     options = options | changes | given(num_predict=retry.max_tokens)
     return Request(path, body | {"options": options} | ({"raw": False} if retry.templated else {}))
@@ -71,9 +79,9 @@ def _leaves_open(prompt: str, keep: Prefix) -> bool:
     return bool(found) and after.strip() == "</think>"
 
 
-async def _render(client: Client, request: Request) -> str:
-    """The prompt that a request would get, or nothing if this build cannot tell."""
+def _render(server: Server, request: Request) -> Probing[str]:
+    """Returns the prompt that a request would get, or nothing if this build cannot tell."""
     path, body = request
     one_token = {"max_tokens": 1} if path == CHAT else {"options": (body.get("options") or {}) | {"num_predict": 1}}
-    answer = await client.ask(path, body | one_token | {"stream": False, "_debug_render_only": True}, _RENDER_SECONDS)
+    answer = yield server.probe(path, body | one_token | {"stream": False, "_debug_render_only": True}, _RENDER_SECONDS)
     return str((answer.json.get("_debug_info") or {}).get("rendered_template", ""))

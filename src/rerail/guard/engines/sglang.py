@@ -1,45 +1,83 @@
+"""SGLang."""
+
 import uuid
+from dataclasses import replace
 
-from rerail.guard.engines.client import Client
-from rerail.guard.engines.engine import Outgoing, RunningUsage, with_prefill
-from rerail.guard.healing import Prefix
+from rerail.guard.engines.engine import Engine, Outgoing, RunningUsage, prompt_ending, short_chat, with_prefill
+from rerail.guard.engines.server import Server
+from rerail.guard.healing.retries import Prefix
+from rerail.guard.protocol import Probe, Probing
 from rerail.guard.wire.events import Json
-from rerail.guard.wire.request import Request
+from rerail.guard.wire.messages import MESSAGES
+from rerail.guard.wire.request import Dialect, Thinking, thinking_switches
 
-_OTHER_THINK_TAGS = ("gpt-oss", "gemma", "mistral", "magistral", "kimi-k3")
+# The reasoning parsers that read `<think>` tags, by the start of their names.
+_THINK_PARSERS = (
+    *("deepseek", "qwen", "glm", "kimi_k2", "step", "nemotron", "granite", "gigachat", "minimax-append", "mimo"),
+    *("dots", "ling3", "nanbeige", "interns1", "iquest", "poolside", "flint", "xing"),
+)
+# For a server that does not name its parser.
+_FAMILIES_WITH_OTHER_TAGS = ("gpt-oss", "gemma", "mistral", "magistral", "kimi-k3", "kimi-vl", "minimax-m3", "ernie")
 
 
 class Sglang(RunningUsage):
     name = "sglang"
     abilities = "continues answers and reasoning, bypasses its cache, takes penalties"
     version_at = ("/server_info", "version")
+    reasoning_parser = ""
 
-    def streaming(self, request: Request) -> Outgoing:
-        outgoing = super().streaming(request)
+    def describe(self, server: Server) -> Probing[None]:
+        yield from super().describe(server)
+        info = (yield server.probe("/model_info")).json
+        self.reasoning_parser = str(info.get("reasoning_parser") or "")
+        if path := info.get("model_path"):  # its list of models has only the served names
+            self.checkpoints = dict.fromkeys(self.checkpoints, str(path))
+        if self.is_older_than(0, 5, 10):  # these take a repetition penalty, and never apply it
+            self.penalties = Engine.penalties
+
+    def takes_salt(self, path: str) -> bool:
+        return super().takes_salt(path) and not (path == MESSAGES and self.is_older_than(1, 0))
+
+    def watched(self, outgoing: Outgoing) -> Outgoing:
+        if not outgoing.openai:
+            return outgoing
+        options = outgoing.body.get("stream_options") or {}
+        if not options.get("continuous_usage_stats"):
+            outgoing = outgoing.plus(stream_options=options | {"continuous_usage_stats": True})
+            outgoing = replace(outgoing, hidden="usage")
         # The scheduler aborts by prefix, so ids have one length.
-        return outgoing.plus(rid=uuid.uuid4().hex) if outgoing.openai and not outgoing.body.get("rid") else outgoing
+        return outgoing if outgoing.body.get("rid") else outgoing.plus(rid=uuid.uuid4().hex)
 
-    async def abort(self, client: Client, outgoing: Outgoing) -> None:
+    def abort_notice(self, server: Server, outgoing: Outgoing) -> Probe | None:
         """Some builds decode on after a disconnect, and forget the id with it."""
-        if isinstance(rid := outgoing.body.get("rid"), str):
-            await client.ask("/abort_request", {"rid": rid}, seconds=0.5)
+        rid = outgoing.body.get("rid")
+        return server.probe("/abort_request", {"rid": rid}, seconds=0.5) if rid and isinstance(rid, str) else None
 
-    async def continued(self, client: Client, chat: Json, keep: Prefix) -> Json | None:
+    def dialect(self, model: str) -> Dialect:
+        return Dialect(keeps_blocks=True, namespace_separator=".", thinking=_thinking)
+
+    def continued(self, server: Server, chat: Json, keep: Prefix) -> Probing[Json | None]:
         """The prefill is one string after the generation prompt, which may or may not open the reasoning."""
-        if keep.reasoning and any(name in str(chat.get("model")).lower() for name in _OTHER_THINK_TAGS):
+        if keep.reasoning and not self._uses_think_tags(chat.get("model")):
             return None
-        opened = await self._opens_reasoning(client, chat)
+        ending = yield from prompt_ending(server, short_chat(chat), "/v1/tokenize", "/v1/detokenize")
+        opened = self._usually_opens_reasoning(chat) if ending is None else ending.rstrip().endswith("<think>")
         prefill = keep.content
-        if keep.reasoning or (opened and not keep.content.lstrip().startswith("<think>")):
+        if keep.reasoning or (ending and opened and not keep.content.lstrip().startswith("<think>")):
             closing = "" if keep.thinking else "</think>"
-            prefill = ("<think>" if opened is False else "") + keep.reasoning + closing + keep.content
+            prefill = ("" if opened else "<think>") + keep.reasoning + closing + keep.content
         return with_prefill(chat, prefill) | {"continue_final_message": True, "rid": None}
 
-    async def _opens_reasoning(self, client: Client, chat: Json) -> bool | None:
-        switches = {key: chat[key] for key in ("model", "chat_template_kwargs", "reasoning_effort") if key in chat}
-        rendered = await client.ask("/v1/tokenize", switches | {"messages": [{"role": "user", "content": "Hi"}]})
-        if not (tokens := rendered.json.get("tokens")):
-            return None
-        ending = await client.ask("/v1/detokenize", switches | {"tokens": tokens[-8:], "skip_special_tokens": False})
-        text = ending.json.get("text")
-        return text.rstrip().endswith("<think>") if isinstance(text, str) else None
+    def _uses_think_tags(self, model: object) -> bool:
+        if parser := self.reasoning_parser:
+            return parser == "minimax" or parser.startswith(_THINK_PARSERS)
+        return not any(name in self.family(model) for name in _FAMILIES_WITH_OTHER_TAGS)
+
+    def _usually_opens_reasoning(self, chat: Json) -> bool:
+        """Guesses for builds that cannot render a prompt. Qwen3's hybrids, GLM-4.5 and 4.6 write the tag."""
+        family = self.family(chat.get("model"))
+        return "thinking" in family or not any(name in family for name in ("qwen3-", "glm-4.5", "glm-4.6"))
+
+
+def _thinking(thinking: Thinking) -> Json:
+    return thinking_switches(thinking._replace(effort="max") if thinking.effort == "xhigh" else thinking)

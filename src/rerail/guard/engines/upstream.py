@@ -1,66 +1,38 @@
-"""A server behind the guard, and what has been learnt about it."""
+"""What has been learnt about one server behind the guard."""
 
-import asyncio
-import logging
-import time
-from collections.abc import Mapping
-
-import aiohttp
-from yarl import URL
-
-from rerail.guard.engines.client import Client
 from rerail.guard.engines.drafts import Drafts
-from rerail.guard.engines.engine import RunningUsage
-from rerail.guard.engines.identify import ENGINES, Identity, identify
+from rerail.guard.engines.engine import Engine
+from rerail.guard.engines.identify import ENGINES, identify
 from rerail.guard.engines.salts import Salts
-
-_METRICS_EVERY, _METRICS_WITHOUT_DRAFTS_EVERY = 1, 300  # seconds
-
-log = logging.getLogger("rerail")
+from rerail.guard.engines.server import Server
+from rerail.guard.protocol import Probing
 
 
 class Upstream:
-    def __init__(self, session: aiohttp.ClientSession, url: URL, engine: str | None = None) -> None:
-        self.url = url
+    """`chosen` is the engine that the user named, if any."""
+
+    def __init__(self, chosen: str | None = None) -> None:
         self.drafts = Drafts()
         self.salts = Salts()
-        self.known: Identity | None = None
-        self._session = session
-        self._chosen = ENGINES[engine] if engine else None
-        self._metrics_due = 0.0
-        self._reading_metrics: asyncio.Task[None] | None = None
+        self.known: Engine | None = None
+        self.identify_after = 0.0
+        self._chosen = chosen
 
-    def client(self, headers: Mapping[str, str]) -> Client:
-        return Client(self._session, self.url, headers)
+    @property
+    def engine(self) -> Engine:
+        return self.known or ENGINES[self._chosen or "generic"]()
 
-    async def identity(self, client: Client) -> Identity:
-        """Asked for with each request's own key until it is known, so the server may start after us."""
-        if self.known is None and (found := await identify(client)):
-            self.known = found._replace(engine=self._chosen or found.engine)
-            log.debug("%s is %s", self.url, self.known.engine.name)
-        return self.known or Identity(self._chosen or ENGINES["generic"])
+    def identify(self, server: Server) -> Probing[Engine]:
+        """Asks with each request's own key until the engine is known, so the server may start after the guard."""
+        if self.known is None:
+            self.known = yield from identify(server, self._chosen)
+        return self.engine
 
-    async def is_up(self, client: Client) -> bool:
-        """One that wants a key is up, and one that is loading is not."""
-        if (await client.ask("/v1/models")).status in (0, 502, 503):
-            self.forget()
-            return False
-        await self.identity(client)
-        return True
+    def has_served(self, now: float) -> None:
+        """Notes a reply. A server that serves, but will not say what it is, is then asked only once a minute."""
+        if self.known is None:
+            self.identify_after = now + 60
 
     def forget(self) -> None:
         """The server went away, and another may come in its place."""
-        self.known = None
-
-    def watch_drafts(self, client: Client) -> None:
-        """Reads the metrics now and then. These engines tell of a request's drafts only if it runs to its end."""
-        if self.known and isinstance(self.known.engine, RunningUsage) and time.monotonic() > self._metrics_due:
-            self._metrics_due = time.monotonic() + _METRICS_WITHOUT_DRAFTS_EVERY
-            self._reading_metrics = asyncio.create_task(self._read_metrics(client))
-
-    async def _read_metrics(self, client: Client) -> None:
-        answer = await client.ask("/metrics")
-        if self.drafts.read_metrics(answer.text):
-            self._metrics_due = time.monotonic() + _METRICS_EVERY
-        else:
-            self.drafts.recent = None
+        self.known, self.identify_after = None, 0.0

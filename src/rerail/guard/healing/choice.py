@@ -1,134 +1,150 @@
-"""One choice of one attempt: its tracks, and whether they show a failure."""
+"""One choice of one attempt: its text in each channel, and whether that shows a failure."""
 
-from itertools import takewhile
+from collections.abc import Mapping
 
+from rerail.guard import masking
 from rerail.guard.detection import Finding, Prompt, Watch, detect
+from rerail.guard.healing.buffer import ChannelBuffer
+from rerail.guard.healing.endings import final_repetition, tool_called_in_text
 from rerail.guard.healing.failure import Failure
-from rerail.guard.healing.holdback import Delivery
 from rerail.guard.healing.policy import Policy
-from rerail.guard.healing.track import Track
 from rerail.guard.wire.events import Channel, End
 from rerail.guard.wire.request import ClientRequest
 
 _MARKUP_KINDS = frozenset({"runaway", "leak"})
 _FLOOD_TOKENS = 24  # Ollama gives up after 31 equal tokens
+_LOOP_COPIES = 4  # at the end of a reply that the engine ended without saying why
+_SHORTEST_LOOP = 20  # characters; fewer may be an indentation or an ellipsis
 _STILL_SUSPECT = "still suspect at the token limit"
-_CALL_HEADER = 200  # characters of markup in which the tool's name is expected
 
 
 class Choice:
-    def __init__(self, ask: ClientRequest, policy: Policy, delivery: Delivery) -> None:
-        self.tracks: list[Track] = []
-        self.current: Track | None = None  # the track of text that is growing
-        self.calls: dict[int, Track] = {}
+    """`sent` is the text that the client has from earlier attempts, and None in a first attempt."""
+
+    def __init__(
+        self, request: ClientRequest, policy: Policy, prompt: Prompt, sent: Mapping[Channel, str] | None
+    ) -> None:
+        self.buffers: list[ChannelBuffer] = []
+        self.current: ChannelBuffer | None = None  # the one whose text is growing
+        self.calls: dict[int, ChannelBuffer] = {}
         self.end: End | None = None
         self.failure: Failure | None = None
-        self.failed_track: Track | None = None
-        self.remark: Failure | None = None  # worth recording, but no reason to act
-        self.failed_before = False  # in an earlier attempt, so a doubt now counts against it
-        self._ask, self._policy, self._delivery = ask, policy, delivery
-        self._model = f"{ask.model} {policy.served_model}".strip()
+        self.failed_buffer: ChannelBuffer | None = None
+        self.warning: Failure | None = None  # worth recording, but no reason to act
+        self._request, self._policy, self._prompt, self._sent = request, policy, prompt, sent
+        self._model = f"{request.model} {policy.checkpoint}".strip()
 
-    def track(self, channel: Channel, call: int = 0) -> Track:
-        """The track that text of this channel belongs to. A change of channel finishes the one before."""
+    def buffer(self, channel: Channel, call: int = 0) -> ChannelBuffer:
+        """Returns the buffer that text of this channel belongs to. A change of channel finishes the one before."""
         if channel == "tool_args" and call in self.calls:
             return self.calls[call]
         if self.current and self.current.channel == channel:
             return self.current
         if self.current:
             self.judge(self.current, self.current.finish(truncated=False))
-        track = self._new_track(channel)
-        self.tracks.append(track)
-        self.current = None if channel == "tool_args" else track
+        buffer = self._new_buffer(channel)
+        self.buffers.append(buffer)
+        self.current = None if channel == "tool_args" else buffer
         if channel == "tool_args":
-            self.calls[call] = track
-        return track
-
-    def _new_track(self, channel: Channel) -> Track:
-        ask, policy = self._ask, self._policy
-        watch = Watch(
-            channel=channel,
-            prompt=ask.prompt,
-            model=self._model,
-            markers=policy.markers,
-            kinds=set(policy.kinds) - _MARKUP_KINDS if ask.raw else policy.kinds,
-            sensitivity=policy.sensitivity,
-        )
-        whole = channel == "tool_args" or (channel == "content" and ask.structured)
-        holds_markup = channel == "content" and bool(ask.tools) and policy.mode == "heal"
-        track = Track(watch, channel, whole=whole, holds_markup=holds_markup)
-        # A retry is judged together with the text that it continues.
-        continues = ask.choices == 1 and all(other.channel != channel for other in self.tracks)
-        if continues and (sent := self._delivery.text(channel)):
-            track.feed(sent)
-        return track
-
-    def judge(self, track: Track, finding: Finding | None) -> None:
-        if finding and finding.kind == "leak":
-            self.remark = self.remark or track.failure(finding.kind, finding.reason, finding.onset)
-        elif finding:
-            self.fail(track, finding.kind, finding.reason, finding.onset)
-
-    def fail(self, track: Track, kind: str, reason: str, onset: int) -> None:
-        if not self.failure:
-            self.failure, self.failed_track = track.failure(kind, reason, onset), track
+            self.calls[call] = buffer
+        return buffer
 
     @property
-    def last_track(self) -> Track:
-        return self.tracks[-1] if self.tracks else self.track("content")
+    def last_buffer(self) -> ChannelBuffer:
+        return self.buffers[-1] if self.buffers else self.buffer("content")
 
-    def finish(self, end: End, *, truncated: bool) -> None:
-        self.end = end
-        last = self.last_track
+    def _new_buffer(self, channel: Channel) -> ChannelBuffer:
+        request, policy = self._request, self._policy
+        watch = Watch(
+            channel=channel,
+            prompt=self._prompt,
+            model=self._model,
+            markers=policy.markers,
+            kinds=set(policy.kinds) - _MARKUP_KINDS if request.raw else policy.kinds,
+            sensitivity=policy.sensitivity,
+        )
+        whole = channel == "tool_args" or (channel == "content" and request.structured)
+        holds_markup = channel == "content" and bool(request.tools) and policy.mode == "heal"
+        buffer = ChannelBuffer(watch, channel, whole=whole, holds_markup=holds_markup)
+        # A retry is judged together with the text that it continues.
+        if self._sent and self._sent[channel] and all(other.channel != channel for other in self.buffers):
+            buffer.feed(self._sent[channel])
+        return buffer
+
+    def judge(self, buffer: ChannelBuffer, finding: Finding | None) -> None:
+        if finding and finding.kind == "leak":
+            self.warn(buffer, finding.kind, finding.reason, finding.onset)
+        elif finding:
+            self.fail(buffer, finding.kind, finding.reason, finding.onset)
+
+    def fail(self, buffer: ChannelBuffer, kind: str, reason: str, onset: int) -> None:
+        if not self.failure:
+            self.failure, self.failed_buffer = self._describe(buffer, kind, reason, onset), buffer
+
+    def warn(self, buffer: ChannelBuffer, kind: str, reason: str, onset: int) -> None:
+        self.warning = self.warning or self._describe(buffer, kind, reason, onset)
+
+    def _describe(self, buffer: ChannelBuffer, kind: str, reason: str, onset: int) -> Failure:
+        excerpt = masking.Excerpt(buffer.text, onset, self._policy.keys)
+        return Failure(kind, excerpt.mask_quotes(reason), buffer.channel, onset, excerpt.sides())
+
+    def finish(self, end: End, *, truncated: bool, wholly_read: bool) -> None:
+        """Makes the checks that need the ending. A reply that was not `wholly_read` may have an answer unseen."""
+        self.end, last = end, self.last_buffer
         suspect_from = last.watch.suspect_from
-        for track in self.tracks:
-            if not track.finished:
-                self.judge(track, track.finish(truncated=truncated and track is last))
-        if self._ask.raw:
+        for buffer in self.buffers:
+            if not buffer.finished:
+                self.judge(buffer, buffer.finish(truncated=truncated and buffer is last))
+        if end.reason in ("repetition", "abort"):
+            copies = 1 if end.reason == "repetition" else _LOOP_COPIES
+            self._check_repetition(copies, "the engine ended the reply in a repetition", suspect_from)
+        if self._request.raw:
             kinds = _MARKUP_KINDS.intersection(self._policy.kinds)
-            if found := detect(last.text, prompt=self._ask.prompt, model=self._model, kinds=kinds):
-                self.remark = last.failure(found.kind, found.reason, found.onset)
-        elif end.reason == "stop" and not truncated and not self.calls and not end.stop_sequence:
+            if found := detect(last.text, prompt=self._prompt, model=self._model, kinds=kinds):
+                self.warn(last, found.kind, found.reason, found.onset)
+        elif end.reason == "stop" and wholly_read and not (truncated or self.calls or end.stop_sequence):
             self._check_answer(last)
         if truncated:
             self._check_cut_off(last, suspect_from)
 
-    def _check_cut_off(self, last: Track, suspect_from: int | None) -> None:
-        had_room = not self._ask.max_tokens or self._ask.max_tokens >= _FLOOD_TOKENS
-        if suspect_from is not None and self.failed_before:
+    def _check_cut_off(self, last: ChannelBuffer, suspect_from: int | None) -> None:
+        had_room = not self._request.max_tokens or self._request.max_tokens >= _FLOOD_TOKENS
+        if suspect_from is not None and self._sent is not None:  # in a retry, a doubt counts against the text
             self.fail(last, "suspect", _STILL_SUSPECT, suspect_from)
         elif suspect_from is not None:
-            self.remark = self.remark or last.failure("suspect", _STILL_SUSPECT, suspect_from)
+            self.warn(last, "suspect", _STILL_SUSPECT, suspect_from)
         # NaN logits give a token that engines hide. A retry would only spend the whole limit again.
-        elif had_room and not self.calls and not any(track.length for track in self.tracks):
-            self.remark = last.failure("empty", "the reply met its token limit with no text", 0)
+        elif had_room and not self.calls and not any(buffer.length for buffer in self.buffers):
+            self.warn(last, "empty", "the reply met its token limit with no text", 0)
 
-    def _check_answer(self, last: Track) -> None:
-        call_at, body = last.watch.call_at, self._ask.as_chat.body
+    def _check_answer(self, last: ChannelBuffer) -> None:
+        request, call_at = self._request, last.watch.call_at
         if call_at is not None and last.channel == "content":
-            header = last.text[call_at : call_at + _CALL_HEADER]
-            if name := max((name for name in self._ask.tools if name in header), key=len, default=None):
+            if name := tool_called_in_text(last.text, call_at, request):
                 self.fail(last, "leak", f"a call to {name} arrived as text", call_at)
         # A stop string or a finished prefill can rightly leave nothing, and an empty prompt only loads the model.
-        elif not self.answers() and self._ask.prompt and not self._ask.prefilled and not body.get("stop"):
+        elif not self._has_content() and request.prompt and not request.prefilled and not request.settings.get("stop"):
             self.fail(last, "empty", "the reply has no answer", last.length)
 
-    def answers(self) -> bool:
-        """Whether there is a tool call, or content that is more than noise."""
-        return bool(self.calls) or any(
-            len(track.text.strip()) > sum(end - start for start, end in track.noise)
-            for track in self.tracks
-            if track.channel == "content"
+    def _has_content(self) -> bool:
+        return any(
+            len(buffer.text.strip()) > sum(end - start for start, end in buffer.noise)
+            for buffer in self.buffers
+            if buffer.channel == "content"
         )
 
-    def explain_breakoff(self, error: str | None, last_tokens: list[str]) -> None:
-        """Engines fail on bad text themselves: llama.cpp with an error, Ollama by ending without an ending."""
-        track = self.last_track
-        prompt = Prompt(lambda: (self._ask.prompt, self._ask.prompt))
-        flood = list(takewhile(lambda token: token.strip() == last_tokens[-1].strip(), reversed(last_tokens)))
-        if error and "\ufffd" in error and "garble" in self._policy.kinds:
-            onset = min(track.trusted, track.length)
-            self.fail(track, "garble", "the engine failed on bytes that are not UTF-8", int(onset))
-        elif not error and len(flood) >= _FLOOD_TOKENS and not prompt.wants_repetition:
-            onset = min(track.trusted, track.length - len("".join(flood[:-1])))
-            self.fail(track, "loop", "the engine gave up on a flood of one token", max(0, int(onset)))
+    def explain_breakoff(self, error: str | None) -> None:
+        """Looks for bad text on which an engine gave up: llama.cpp with an error, Ollama with no ending at all."""
+        last = self.last_buffer
+        if error is None:
+            self._check_repetition(_FLOOD_TOKENS, "the engine gave up on a flood of one token", last.watch.suspect_from)
+        elif "\ufffd" in error and "garble" in self._policy.kinds:
+            onset = int(min(last.trusted, last.length))
+            self.fail(last, "garble", "the engine failed on bytes that are not UTF-8", onset)
+
+    def _check_repetition(self, least_copies: int, reason: str, suspect_from: int | None) -> None:
+        last = self.last_buffer
+        onset, copies = final_repetition(last.text)
+        repeats = least_copies == 1 or (copies >= least_copies and last.length - onset >= _SHORTEST_LOOP)
+        if repeats and "loop" in self._policy.kinds and copies > 2 * self._prompt.repetitions:
+            self.fail(last, "loop", reason, onset if suspect_from is None else min(onset, suspect_from))

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
+from rerail.guard.masking import printable
 from rerail.guard.wire.events import Channel
 from rerail.guard.wire.request import ClientRequest
-
-EXCERPT_BEFORE, EXCERPT_AFTER = 120, 240
 
 
 @dataclass(frozen=True)
@@ -16,26 +15,70 @@ class Failure:
     reason: str
     channel: Channel = "content"
     onset: int = 0
-    excerpt: tuple[str, str] = ("", "")  # the text before and after the onset
+    excerpt: tuple[str, str] = ("", "")  # the text before and after the onset, with keys masked
 
     @property
-    def harmless(self) -> bool:
+    def deliver_if_unhealed(self) -> bool:
         """A retry may do better, but if none does, the reply is delivered as it came."""
         return self.kind in ("empty", "leak")
 
 
 class Incident(Struct, kw_only=True):
-    failure: Failure
-    action: str  # observed, cleaned, stopped or healed
+    """A failure in one reply, and what the guard did about it. Keys in its text are masked.
+
+    Attributes:
+        kind: `loop`, `garble`, `runaway`, `leak`, `empty`, `long-reasoning`, `suspect` or `repeated-call`.
+        action: `observed`, `cleaned`, `stopped` or `healed`.
+        reason: One line for a person.
+        model: The model that the request named.
+        channel: `content`, `reasoning` or `tool_args`.
+        onset: The index at which the channel's text went bad.
+        before: The text up to the onset.
+        after: The text from the onset on.
+        retries: What each retry changed.
+        advice: What to change in the request, if anything.
+        prompt_tokens: The length of the prompt, if the engine told it.
+        discarded_tokens: Tokens that were generated and not delivered.
+        saved_tokens: Tokens that the failed attempt had left before its limit.
+    """
+
+    kind: str
+    action: str
+    reason: str
+    model: str
+    channel: Channel
+    onset: int
+    before: str
+    after: str
     retries: list[str] = []
-    discarded_tokens: int = 0
-    prompt_tokens: int | None = None
     advice: str = ""
-    saved_tokens: int = 0  # if the failed attempt would have run to its limit
+    prompt_tokens: int | None = None
+    discarded_tokens: int = 0
+    saved_tokens: int = 0
+
+    def __str__(self) -> str:
+        parts = [f"{self.action} {self.kind} in {self.channel} of {self.model or 'the model'}: {self.reason}"]
+        if self.retries:
+            parts.append("tried " + ", then ".join(self.retries))
+        return printable(f"{'; '.join(parts)}. {self.advice}".strip())
+
+    @classmethod
+    def of(cls, failure: Failure, action: str, request: ClientRequest) -> "Incident":
+        before, after = failure.excerpt
+        return cls(
+            kind=failure.kind,
+            action=action,
+            reason=failure.reason,
+            model=request.model,
+            channel=failure.channel,
+            onset=failure.onset,
+            before=before,
+            after=after,
+        )
 
 
-def advice(ask: ClientRequest, *, has_template: bool | None) -> str:
-    if not ask.bare:
+def advice(request: ClientRequest, *, has_template: bool | None) -> str:
+    if not request.bare:
         return ""
     chat = "send it to /v1/chat/completions, which applies the chat template"
     base = "this looks like a base model, so serve the instruct checkpoint"

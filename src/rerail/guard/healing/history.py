@@ -3,10 +3,11 @@
 import hashlib
 from collections import OrderedDict
 from collections.abc import Iterator
+from copy import deepcopy
 from itertools import chain
 from typing import Any, NamedTuple
 
-from rerail.guard.detection import Finding, detect
+from rerail.guard.detection import Finding, Prompt, detect
 from rerail.guard.healing.failure import Failure
 from rerail.guard.healing.policy import Policy
 from rerail.guard.wire.events import Channel, Json
@@ -55,44 +56,49 @@ class _Reply(NamedTuple):
     field: str
     channel: Channel
     prompt: str
+    last_user_message: str
 
 
 def is_degenerate(body: Json, policy: Policy) -> bool:
     return any(_bad_spans(reply, policy) for reply in _replies(body))
 
 
-def clean(body: Json, policy: Policy) -> bool:
-    """Takes confirmed bad spans out of earlier replies, and says whether there were any.
+def cleaned(body: Json, policy: Policy) -> Json:
+    """Returns a copy of a request without the confirmed bad spans of earlier replies, or itself if it has none.
 
     A verdict depends only on what came before the reply, so every turn gives the same prefix.
     """
-    found = False
+    if not is_degenerate(body, policy):
+        return body
+    body = deepcopy(body)
     for reply in _replies(body):
         for start, end in reversed(_bad_spans(reply, policy)):
-            text, found = reply.holder[reply.field], True
+            text = reply.holder[reply.field]
             reply.holder[reply.field] = text[:start] + text[end:] or "…"  # some APIs refuse empty text
-    return found
+    return body
 
 
 def _replies(body: Json) -> Iterator[_Reply]:
     """The turns of all APIs are alike enough for one walk. A final reply is a prefill, not history."""
     turns = body.get("messages") or body.get("input")
-    prompt = ""
-    for turn in turns[:-1] if isinstance(turns, list) else ():
+    prompt = asked = ""
+    for turn in _parts(turns)[:-1]:
         if turn.get("role") == "assistant" or turn.get("type") == "reasoning":
-            yield from _texts(turn, "reasoning" if turn.get("type") == "reasoning" else None, prompt)
+            yield from _texts(turn, "reasoning" if turn.get("type") == "reasoning" else None, prompt, asked)
         else:
             said = [turn.get("content"), turn.get("output")]
             results = [part.get("content") for part in _parts(turn.get("content"))]
             prompt = f"{prompt}\n{text_of([said, results])}"[-_CONTEXT:]
+            if turn.get("role") == "user":
+                asked = text_of(turn.get("content"))[-_CONTEXT:] or asked
 
 
-def _texts(holder: Json, channel: Channel | None, prompt: str) -> Iterator[_Reply]:
+def _texts(holder: Json, channel: Channel | None, prompt: str, asked: str) -> Iterator[_Reply]:
     for field, usual_channel in _FIELDS.items():
         if isinstance(value := holder.get(field), str):
-            yield _Reply(holder, field, channel or usual_channel, prompt)
+            yield _Reply(holder, field, channel or usual_channel, prompt, asked)
         for part in _parts(value):
-            yield from _texts(part, channel, prompt)
+            yield from _texts(part, channel, prompt, asked)
 
 
 def _parts(content: Any) -> list[Json]:
@@ -101,7 +107,9 @@ def _parts(content: Any) -> list[Json]:
 
 def _bad_spans(reply: _Reply, policy: Policy) -> Spans:
     text = reply.holder[reply.field]
-    key = hashlib.sha1(f"{policy}{reply.channel}{len(reply.prompt)}{reply.prompt[-200:]}{text}".encode()).digest()
+    key = hashlib.sha1(
+        f"{policy}{reply.channel}{len(reply.prompt)}{reply.prompt[-200:]}{text}".encode(errors="replace")
+    ).digest()
     if (spans := _verdicts.get(key)) is None:
         spans = _verdicts[key] = tuple(_find_spans(text, reply, policy))
         if len(_verdicts) > _REMEMBERED:
@@ -114,7 +122,7 @@ def _find_spans(text: str, reply: _Reply, policy: Policy) -> Iterator[tuple[int,
     while finding := detect(
         text[done:],
         channel=reply.channel,
-        prompt=reply.prompt,
+        prompt=Prompt(lambda: (reply.prompt, reply.last_user_message)),
         markers=policy.markers,
         kinds=set(policy.kinds) - {"leak"},
         sensitivity=policy.sensitivity,

@@ -4,102 +4,93 @@ import math
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import get_args
 
-from rerail.guard.healing.track import Track
-from rerail.guard.wire.events import Call, Channel, End, Frame, Output, Text
+from rerail.guard.healing.buffer import ChannelBuffer
+from rerail.guard.healing.judge import Piece, Span
+from rerail.guard.wire.events import Channel, Frame, Opaque, Output, Text
 
 MAX_LAG = 1.8  # seconds; with the time between ticks, 2
 MAX_HOLD = 240  # seconds; coding agents hang up after 300
 
-Said = Text | Call | End
-Span = tuple[Said, Track, int, int]  # an event, and where it starts and ends in its track
+Cuts = Mapping[ChannelBuffer, int]
 
 
 @dataclass
 class Delivery:
     """What the client has been given, over all attempts."""
 
-    pieces: dict[Channel, list[str]] = field(default_factory=lambda: {"content": [], "reasoning": [], "tool_args": []})
+    outbox: list[Output] = field(default_factory=list)  # released, and not yet written
+    pieces: dict[Channel, list[str]] = field(default_factory=lambda: {channel: [] for channel in get_args(Channel)})
     rewritten: bool = False  # after one change, the upstream's own bytes no longer fit the stream
-    overdue: bool = False  # held for so long that it had to go out
+    overdue: bool = False  # text was held for so long that it had to go out
 
     def text(self, channel: Channel) -> str:
         return "".join(self.pieces[channel])
 
     @property
-    def length(self) -> int:
-        return sum(len(piece) for pieces in self.pieces.values() for piece in pieces)
+    def deltas(self) -> list[str]:
+        return [piece for pieces in self.pieces.values() for piece in pieces]
 
 
 class Holdback:
-    def __init__(self, delivery: Delivery, *, hold_all: bool, patient: bool) -> None:
-        self.queue: deque[tuple[Frame, float, list[Span]]] = deque()
-        self.cuts: dict[Track, int] = {}  # of choices that were muted while others go on
-        self.native = True  # its frames are in the client's API and belong to the client's stream
-        self._hold_all = hold_all
-        self._delivery = delivery
-        self._max_hold = math.inf if patient else MAX_HOLD
+    """The frames of one attempt, in order. They are `native` if they are in the client's API and begin its stream."""
 
-    @property
-    def frames(self) -> list[Frame]:
-        return [frame for frame, _, _ in self.queue]
+    def __init__(self, delivery: Delivery, *, hold_all: bool, native: bool) -> None:
+        self.queue: deque[tuple[Frame, float, list[Span]]] = deque()  # each with its time of arrival
+        self.cuts: dict[ChannelBuffer, int] = {}
+        self._delivery, self._hold_all, self._native = delivery, hold_all, native
 
-    def release(self, now: float) -> list[Output]:
-        """The frames at the front of the queue whose time has come."""
-        out: list[Output] = []
+    def release(self, now: float) -> None:
+        """Delivers the frames at the front of the queue whose time has come."""
         queue, delivery = self.queue, self._delivery
         while queue:
             frame, arrived, spans = queue[0]
             waited = now - arrived
-            for _, track, _, end in spans:
-                ready = end <= (track.cushioned if waited < MAX_LAG else track.trusted)
-                if not ready or ((self._hold_all or track.whole) and not delivery.overdue):
-                    if waited < self._max_hold:
-                        return out
+            for _, buffer, _, end in spans:
+                trusted = end <= (buffer.released if waited < MAX_LAG else buffer.trusted)
+                if not trusted or buffer.whole or (self._hold_all and not delivery.overdue):
+                    # Half a call must never reach an agent, however long the whole one takes.
+                    if buffer.channel == "tool_args" or not (waited >= MAX_HOLD or (trusted and delivery.overdue)):
+                        return
                     delivery.overdue = True
-            self._deliver(frame, spans, out)
+            self._deliver(frame, spans)
             queue.popleft()
-        return out
 
-    def flush(self) -> list[Output]:
-        out: list[Output] = []
-        for frame, _, spans in self.queue:
-            self._deliver(frame, spans, out)
-        self.queue.clear()
-        return out
+    def flush(self) -> None:
+        while self.queue:
+            frame, _, spans = self.queue[0]
+            self._deliver(frame, spans)
+            self.queue.popleft()
 
-    def _deliver(self, frame: Frame, spans: list[Span], out: list[Output]) -> None:
+    def _deliver(self, frame: Frame, spans: list[Span]) -> None:
         delivery = self._delivery
-        if not self.native:
+        if not self._native:
             delivery.rewritten = True
-        elif not delivery.rewritten:
-            for event, track, start, _ in spans:
-                if track.noise and isinstance(event, Text) and track.edited(event, start, math.inf) is not event:
-                    delivery.rewritten = True
-        if delivery.rewritten:
-            events = list(_edited(spans, self.cuts))
-            out += events
-        else:
-            events = [span[0] for span in spans]
-            out.append(frame)
-        for event in events:
-            if isinstance(event, Text):
-                delivery.pieces[event.channel].append(event.text)
+        for event, buffer, start, _ in spans:
+            if buffer.noise and isinstance(event, Text) and buffer.edited(event, start, math.inf) is not event:
+                delivery.rewritten = True
+        pieces = list(_edited(spans, self.cuts)) if delivery.rewritten else [span[0] for span in spans]
+        for piece in pieces:
+            if isinstance(piece, Text):
+                delivery.pieces[piece.channel].append(piece.text)
+        delivery.outbox += pieces if delivery.rewritten else (frame,)
 
-    def preview(self, cuts: Mapping[Track, int]) -> list[Said]:
-        """What would go out if the tracks were cut there."""
-        return [event for _, _, spans in self.queue for event in _edited(spans, cuts)]
+    def preview(self, cuts: Cuts) -> list[Piece]:
+        """Returns what would go out if the buffers were cut there."""
+        return [piece for _, _, spans in self.queue for piece in _edited(spans, cuts)]
 
-    def sent(self, track: Track) -> int:
-        """How much of a track has gone out."""
-        starts = (start for _, _, spans in self.queue for _, owner, start, _ in spans if owner is track)
-        return next(starts, track.length)
+    def sent(self, buffer: ChannelBuffer) -> int:
+        """Returns how much of a buffer has gone out."""
+        starts = (start for _, _, spans in self.queue for _, owner, start, _ in spans if owner is buffer)
+        return next(starts, buffer.length)
 
 
-def _edited(spans: list[Span], cuts: Mapping[Track, int]) -> Iterator[Said]:
-    for event, track, start, _ in spans:
-        if not isinstance(event, Text):
-            if track not in cuts:
-                yield event
-        elif event.text and (text := track.edited(event, start, cuts.get(track, math.inf))):
-            yield text
+def _edited(spans: list[Span], cuts: Cuts) -> Iterator[Piece]:
+    for event, buffer, start, _ in spans:
+        cut = cuts.get(buffer, math.inf)
+        if isinstance(event, Text):
+            if event.text and (text := buffer.edited(event, start, cut)):
+                yield text
+        elif buffer not in cuts or (isinstance(event, Opaque) and start < cut):
+            yield event

@@ -1,6 +1,6 @@
-"""What the user wants the guard to do."""
+"""What the user wants the guard to do with one request."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from rerail.guard.detection import KINDS
@@ -14,8 +14,10 @@ class Policy:
     hold_all: bool = False
     keep_sampling: bool = False
     max_reasoning: int | None = None  # in tokens
+    cut_early: bool = False  # gets a whole reply as a stream, so that a failure need not run to its end
     has_fallback: bool = False
     sensitivity: str = "normal"
     markers: tuple[str, ...] = ()
     kinds: tuple[str, ...] = tuple(KINDS)
-    served_model: str = ""  # clients often use an alias, which hides the marker family
+    checkpoint: str = ""  # clients often use an alias, which hides the family of the model's markers
+    keys: tuple[str, ...] = field(default=(), repr=False)  # the client's own, which are masked in excerpts

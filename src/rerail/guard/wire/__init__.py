@@ -1,4 +1,4 @@
-"""One codec an API: bytes to a few neutral events and back. Knows no engine."""
+"""One codec for each API: bytes to a few neutral events and back. Knows no engine."""
 
 from rerail.guard.wire import messages, ollama, openai, responses
 

@@ -38,7 +38,7 @@ class End(Struct, frozen=True):
 
     @property
     def cut_short(self) -> bool:
-        """Also by an engine's own `abort` or `repetition`, which other APIs have no word for."""
+        """Whether the text was cut off: by a limit, or by an engine's own `abort` or `repetition`."""
         return self.reason not in ("stop", "tool_calls", "function_call", "eos_token", "stop_sequence", "load")
 
 
@@ -52,18 +52,26 @@ class Usage(Struct, frozen=True, gc=False):
     accepted: int | None = None
 
 
+class ChoiceUsage(Usage, frozen=True, gc=False):
+    """Running totals whose `completion` counts one choice only."""
+
+    choice: int = 0
+
+
 class Error(Struct, frozen=True):
     """The upstream reports a failure inside its reply."""
 
     message: str
     status: int = 502
+    fields: Json = {}  # the error object, whose type and code clients act on
 
     @classmethod
     def of(cls, error: Any) -> "Error":
         """From an error object in any API's shape."""
         if not isinstance(error, dict):
             return cls(str(error))
-        return cls(str(error.get("message")), error["code"] if error.get("code") in range(400, 600) else 502)
+        status = 400 if error.get("type") == "invalid_request_error" else 502
+        return cls(str(error.get("message")), error["code"] if error.get("code") in range(400, 600) else status, error)
 
 
 class Done(Struct, frozen=True):
@@ -71,7 +79,9 @@ class Done(Struct, frozen=True):
 
 
 class Opaque(Struct, frozen=True):
-    """Something that could not be parsed."""
+    """Something that rerail cannot read: a malformed event, or output such as audio or a hosted tool's call."""
+
+    raw: bytes = b""  # a malformed event, which the client gets even in a changed reply
 
 
 Event = Text | Call | End | Usage | Error | Done | Opaque
@@ -84,6 +94,10 @@ class Frame(Struct, gc=False):
     events: Sequence[Event] = ()
     shape: Json | None = None  # decoded, if it opens or closes something that a writer must know of
 
+    @property
+    def unreadable(self) -> bool:
+        return any(isinstance(event, Opaque) and event.raw for event in self.events)
+
 
 class Ping(Struct, frozen=True):
     """Keeps the client waiting while text is held."""
@@ -93,7 +107,7 @@ class Finish(Struct, frozen=True):
     """Ends a reply that was changed."""
 
     usage: Usage
-    note: Json
+    note: Json | None
 
 
 class Fail(Struct, frozen=True):
@@ -102,6 +116,7 @@ class Fail(Struct, frozen=True):
     message: str
     status: int = 502
     note: Json | None = None
+    fields: Json = {}  # of the upstream's own error
 
 
-Output = Frame | Text | Call | End | Ping | Finish | Fail
+Output = Frame | Text | Call | End | Opaque | Ping | Finish | Fail

@@ -1,29 +1,28 @@
 """Server-sent events and JSON lines: bytes to frames, and objects to bytes."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import ClassVar
 
 import msgspec
 
+from rerail.guard.wire.encoding import decode_object, encode
 from rerail.guard.wire.events import Frame, Json, Opaque
 
 MAX_FRAME = 32 * 2**20
 DONE = b"data: [DONE]\n\n"
 _DATA_LINE = re.compile(rb"^data:(.*)", re.MULTILINE)
+_END_OF_EVENT = re.compile(rb"(\n\r?\n)")
 _CR, _LF = b"\r\n"
-# What a message of an unexpected shape raises while it is read.
-MISSHAPEN = (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class Reader:
-    """Reads one upstream reply. Subclasses parse the payload of a message."""
+    """Reads one upstream reply. Subclasses parse a message's payload, or raise `msgspec.DecodeError`."""
 
     json_lines: ClassVar[bool] = False
 
     def __init__(self) -> None:
-        self._rest = b""
+        self.unread = bytearray()  # received, and in no frame yet
 
     def parse(self, raw: bytes, payload: bytes) -> Frame:
         raise NotImplementedError
@@ -32,34 +31,50 @@ class Reader:
         return self.parse(body, body)
 
     def feed(self, chunk: bytes) -> list[Frame]:
-        data = self._rest + chunk
-        end = b"\n" if self.json_lines else b"\r\n\r\n" if _CR in data else b"\n\n"
-        messages = data.split(end)
-        self._rest = messages.pop()
-        frames = [self._frame(message + end, message) for message in messages]
-        if len(self._rest) > MAX_FRAME:
-            frames.append(Frame(self._rest, (Opaque(),)))
-            self._rest = b""
+        """Returns the frames that a piece of the stream completes."""
+        searched = max(0, len(self.unread) - 2)
+        self.unread += chunk
+        frames = []
+        if _LF in chunk and (self.json_lines or _END_OF_EVENT.search(self.unread, searched)):
+            *messages, rest = self._split(bytes(self.unread))
+            frames = [self._frame(message) for message in messages]
+            self.unread[:] = rest
+        if len(self.unread) > MAX_FRAME:
+            frames.append(_unreadable(bytes(self.unread)))
+            self.unread.clear()
         return frames
 
     def close(self) -> list[Frame]:
-        """A last message that lacks only its line end. Half a message is dropped."""
-        frames = self.feed(b"\n" if self.json_lines else b"\n\n") if self._rest.strip() else []
-        return [frame for frame in frames if frame.events and Opaque() not in frame.events]
+        """Returns a last message that lacks only its line end. Half a message is dropped."""
+        frames = self.feed(b"\n" if self.json_lines else b"\n\n") if self.unread.strip() else []
+        return [frame for frame in frames if frame.events and not frame.unreadable]
 
     def whole(self, body: bytes) -> Frame:
-        """A reply that was not streamed, as one frame."""
+        """Reads a reply that was not streamed, as one frame."""
         try:
             return self.parse_whole(body)
-        except MISSHAPEN:
-            return Frame(body, (Opaque(),))
+        except msgspec.DecodeError:
+            return _unreadable(body)
 
-    def _frame(self, raw: bytes, message: bytes) -> Frame:
-        payload = message if self.json_lines else _payload(message)
+    def _split(self, data: bytes) -> list[bytes]:
+        """Splits data into messages, each with its end, and the rest."""
+        if self.json_lines or _CR not in data:
+            end = b"\n" if self.json_lines else b"\n\n"
+            *messages, rest = data.split(end)
+            return [*(message + end for message in messages), rest]
+        pieces = _END_OF_EVENT.split(data)
+        return [*(message + end for message, end in zip(pieces[::2], pieces[1::2], strict=False)), pieces[-1]]
+
+    def _frame(self, raw: bytes) -> Frame:
+        payload = raw.strip() if self.json_lines else _payload(raw.rstrip())
         try:
             return self.parse(raw, payload) if payload else Frame(raw)
-        except MISSHAPEN:
-            return Frame(raw, (Opaque(),))
+        except msgspec.DecodeError:
+            return _unreadable(raw)
+
+
+def _unreadable(raw: bytes) -> Frame:
+    return Frame(raw, (Opaque(raw),))
 
 
 def _payload(message: bytes) -> bytes:
@@ -68,19 +83,16 @@ def _payload(message: bytes) -> bytes:
 
 
 def objects(stream: bytes, *, json_lines: bool = False) -> Iterator[Json]:
-    """The JSON objects of a complete stream, read as leniently as a client would."""
-    messages = stream.split(b"\n") if json_lines else map(_payload, re.split(rb"\r?\n\r?\n", stream))
-    for message in messages:
+    """The JSON objects of a complete stream, without whatever else it holds."""
+    for message in stream.split(b"\n") if json_lines else map(_payload, _END_OF_EVENT.split(stream)[::2]):
         try:
-            value = json.loads(message.decode(errors="replace"))
-        except ValueError:
+            yield decode_object(message)
+        except msgspec.DecodeError:
             continue
-        if isinstance(value, dict):
-            yield value
 
 
 def sse(data: Json) -> bytes:
-    return b"data: %b\n\n" % msgspec.json.encode(data)
+    return b"data: %b\n\n" % encode(data)
 
 
 def named_sse(data: Json) -> bytes:
@@ -88,4 +100,4 @@ def named_sse(data: Json) -> bytes:
 
 
 def json_line(data: Json) -> bytes:
-    return msgspec.json.encode(data) + b"\n"
+    return encode(data) + b"\n"

@@ -1,21 +1,27 @@
 """A client's request, in terms that hold for every API."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import msgspec
+from msgspec import Raw, Struct
+
+from rerail.guard.wire.encoding import decode, decode_object
 from rerail.guard.wire.events import Json
 
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
 
+_HISTORY_FIELDS = ("messages", "input")
 _WANTS_ODD_TEXT = ("suffix", "echo", "ignore_eos", "min_tokens")
 _GRAMMARS = ("grammar", "json_schema", "structured_outputs", "regex", "ebnf")
 _GRAMMARS_OF_OLDER_VLLM = ("guided_json", "guided_regex", "guided_choice", "guided_grammar")
-_FILL_IN_THE_MIDDLE = re.compile(r"<[|｜]?fim[_▁-]|<\|code_(?:prefix|suffix)\|>|<PRE>.*<SUF>|\[SUFFIX\]")
+_FILL_IN_THE_MIDDLE = re.compile(r"<[|｜]?fim[_▁-]|<\|code_(?:prefix|suffix)\|>|<SUF>|\[SUFFIX\]")
 _TEMPLATED = re.compile(r"<[|｜]\w|<start_of_turn>|\[INST\]|\[gMASK\]|\]~b\]|^(?:### )?Assistant:", re.M)
+_split_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 class Request(NamedTuple):
@@ -23,81 +29,154 @@ class Request(NamedTuple):
     body: Json
 
 
+class Thinking(NamedTuple):
+    """What a Messages request says about reasoning. None is for what it leaves open."""
+
+    type: str | None
+    budget: int | None
+    effort: str | None
+
+
+def thinking_switches(thinking: Thinking) -> Json:
+    """Switches reasoning through the chat template. Model families name the switch differently."""
+    enabled = thinking.type != "disabled"
+    return given(
+        chat_template_kwargs={"enable_thinking": enabled, "thinking": enabled} if thinking.type else None,
+        reasoning_effort=thinking.effort if enabled else "none",
+    )
+
+
 @dataclass(frozen=True)
+class Dialect:
+    """How an engine itself turns Messages and Responses into chat. A retry does the same, to get the same prompt."""
+
+    system_separator: str = "\n"
+    drops_billing_header: bool = False  # Claude Code's first system block, which differs in every request
+    keeps_blocks: bool = False  # takes several parts of text, references to tools, and `defer_loading`
+    namespace_separator: str = "__"
+    thinking: Callable[[Thinking], Json] = thinking_switches
+
+
+class Translation(NamedTuple):
+    request: Request  # for chat or completions
+    complete: bool = True  # False if it lacks something that the reply depends on
+
+
+Translator = Callable[[Json, Dialect], Translation]
+
+
+class _Function(Struct):
+    name: str
+
+
+class _Tool(Struct):
+    function: _Function | None = None
+
+
+class _Format(Struct):
+    type: str = "text"
+
+
+class _Settings(Struct):
+    """The fields of a chat or completions request whose shape the guard relies on."""
+
+    prompt: str | list[Any] = ""
+    n: int | None = None
+    tools: list[_Tool] | None = None
+    response_format: _Format | None = None
+    stream_options: Json | None = None
+
+
 class ClientRequest:
-    original: Request
-    as_chat: Request  # the same as a chat or completions request, which most retries start from
-    stream: bool
-    translates: bool = True  # False if `as_chat` lacks something that the reply depends on
+    """The history is decoded and translated only when something needs it, which a healthy reply seldom does.
 
-    def check(self) -> None:
-        """Raises now if the request is misshapen, and not in the middle of its reply."""
-        _ = self.prompt, self.tools, self.structured
+    Attributes:
+        sent: The request as it goes to the engine. Its history may still be `msgspec.Raw`.
+        settings: The body of the same request for chat or completions, without its history.
+    """
 
-    @property
-    def model(self) -> str:
-        return str(self.as_chat.body.get("model") or "")
+    def __init__(self, sent: Request, to_chat: Translator, *, stream: bool) -> None:
+        self.sent, self.path, self.stream = sent, sent.path, stream
+        self._to_chat = to_chat
+        no_history: Json = {field: [] for field in _HISTORY_FIELDS if field in sent.body}
+        self._without_history = to_chat(sent.body | no_history, Dialect()).request
+        self.settings = self._without_history.body
+        self.model = str(self.settings.get("model") or "").encode(errors="replace").decode()  # it is logged and stored
+        self.raw = self._without_history.path == COMPLETIONS  # the model continues a text, and there are no turns
+        self._checked = checked = msgspec.convert(self.settings, _Settings)
 
-    @property
-    def raw(self) -> bool:
-        """The model continues a text; there are no turns."""
-        return self.as_chat.path == COMPLETIONS
+        is_batch = self.raw and isinstance(checked.prompt, list) and not all(type(p) is int for p in checked.prompt)
+        self.choices = (checked.n or 1) * (len(checked.prompt) if is_batch else 1)
+        limits = (self.settings.get(key) for key in ("max_completion_tokens", "max_tokens", "n_predict"))
+        self.max_tokens: int | None = next((n for n in limits if isinstance(n, int) and n > 0), None)
+        callable_tools = () if self.settings.get("tool_choice") == "none" else checked.tools or ()
+        self.tools = frozenset(tool.function.name for tool in callable_tools if tool.function)
 
     @cached_property
+    def original(self) -> Request:
+        """The request in its own API, wholly decoded."""
+        return Request(self.path, with_history(self.sent.body))
+
+    def translate(self, dialect: Dialect) -> Translation:
+        """Turns the request into one for chat or completions. Raises `msgspec.DecodeError` for a misshapen history."""
+        return self._to_chat(self.original.body, dialect)
+
+    @cached_property
+    def _translation(self) -> Translation:
+        try:
+            return self.translate(Dialect())
+        except msgspec.DecodeError:  # the engine has the last word on what a history may look like
+            return Translation(self._without_history, complete=False)
+
+    @property
+    def as_chat(self) -> Request:
+        return self._translation.request
+
+    @property
+    def translates(self) -> bool:
+        """Whether a chat request can say all that this one does, which a retry needs."""
+        return self._translation.complete
+
+    @property
     def messages(self) -> list[Json]:
-        return [] if self.raw else list(self.as_chat.body["messages"])
+        return [] if self.raw else self.as_chat.body["messages"]
 
     @cached_property
     def prompt(self) -> str:
         """System, user and tool-result text. An earlier reply's loop must not excuse a new one."""
         if self.raw:
-            return text_of(self.as_chat.body["prompt"])
+            return text_of(self._checked.prompt)
         return "\n".join(text_of(m.get("content")) for m in self.messages if m["role"] != "assistant")
 
-    @cached_property
-    def choices(self) -> int:
-        prompts = self.as_chat.body["prompt"] if self.raw else ""
-        batch = len(prompts) if isinstance(prompts, list) and not isinstance(prompts[0], int) else 1
-        return int(self.as_chat.body.get("n") or 1) * batch
-
-    @cached_property
-    def max_tokens(self) -> int | None:
-        limits = (self.as_chat.body.get(key) for key in ("max_completion_tokens", "max_tokens", "n_predict"))
-        return next((limit for limit in limits if isinstance(limit, int) and limit > 0), None)
+    @property
+    def last_user_message(self) -> str:
+        said = (text_of(message.get("content")) for message in reversed(self.messages) if message["role"] == "user")
+        return self.prompt if self.raw else next(filter(None, said), "")
 
     @property
     def greedy(self) -> bool:
-        return self.as_chat.body.get("temperature") == 0 or self.as_chat.body.get("top_k") == 1
+        return self.settings.get("temperature") == 0 or self.settings.get("top_k") == 1
 
     @property
     def seed(self) -> int | None:
-        seed = self.as_chat.body.get("seed")
+        seed = self.settings.get("seed")
         return seed if isinstance(seed, int) and seed >= 0 else None
 
-    @cached_property
-    def tools(self) -> frozenset[str]:
-        """The names of the tools that the reply may call."""
-        body = self.as_chat.body
-        declared = () if body.get("tool_choice") == "none" else body.get("tools") or ()
-        return frozenset(tool["function"]["name"] for tool in declared if "function" in tool)
-
-    @cached_property
+    @property
     def structured(self) -> bool:
-        """A grammar shapes the answer, and would start again after a prefill."""
-        body = self.as_chat.body
-        formatted = (body.get("response_format") or {}).get("type", "text") != "text"
-        return formatted or any(body.get(key) for key in _GRAMMARS + _GRAMMARS_OF_OLDER_VLLM)
+        """Whether a grammar shapes the answer. It would start again after a prefill."""
+        formatted = (self._checked.response_format or _Format()).type != "text"
+        return formatted or any(map(self.settings.get, _GRAMMARS + _GRAMMARS_OF_OLDER_VLLM))
 
     @property
     def wants_odd_text(self) -> bool:
-        body = self.as_chat.body
-        if any(body.get(key) for key in _WANTS_ODD_TEXT) or body.get("prompt_logprobs") is not None:
+        if any(map(self.settings.get, _WANTS_ODD_TEXT)) or self.settings.get("prompt_logprobs") is not None:
             return True
         return self.raw and _FILL_IN_THE_MIDDLE.search(self.prompt) is not None
 
     @property
     def bare(self) -> bool:
-        """A raw prompt in plain words, which an instruct model was never trained to answer."""
+        """Whether this is a raw prompt in plain words, which an instruct model was never trained to answer."""
         return self.raw and bool(self.prompt) and not _TEMPLATED.search(self.prompt)
 
     @property
@@ -111,19 +190,35 @@ class ClientRequest:
     @property
     def has_images(self) -> bool:
         parts = (part for m in self.messages if isinstance(m.get("content"), list) for part in m["content"])
-        return any("text" not in part for part in parts)
+        return any(isinstance(part, dict) and "text" not in part for part in parts)
 
     @property
     def conversation(self) -> str:
         """What every turn of a conversation shares."""
-        opening = next((m.get("content") for m in self.messages if m["role"] == "user"), self.prompt)
-        return f"{self.model} {self.original.body.get('prompt_cache_key') or text_of(opening)[:10_000]}"
+        if key := self.sent.body.get("prompt_cache_key"):
+            return f"{self.model} {key}"
+        opening = next((m.get("content") for m in self.messages if m["role"] == "user"), None)
+        return f"{self.model} {(text_of(opening) or self.prompt)[:10_000]}"
 
     @property
     def estimated_prompt_tokens(self) -> int:
         body = self.as_chat.body
         strings = _strings([body.get("messages"), body.get("prompt"), body.get("tools")])
-        return 1 + sum(len(string.encode()) for string in strings if not string.startswith("data:")) // 4
+        return 1 + sum(len(text.encode(errors="replace")) for text in strings if not text.startswith("data:image")) // 4
+
+
+def decode_body(data: bytes) -> Json:
+    """Decodes a request's fields, but leaves its history as `msgspec.Raw`. Raises `msgspec.DecodeError`."""
+    try:
+        fields = _split_fields(data)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return decode_object(data)
+    return {name: raw if name in _HISTORY_FIELDS else decode(bytes(raw)) for name, raw in fields.items()}
+
+
+def with_history(body: Json) -> Json:
+    """Decodes what `decode_body` left."""
+    return {name: decode(bytes(value)) if isinstance(value, Raw) else value for name, value in body.items()}
 
 
 def text_of(content: Any) -> str:
@@ -138,6 +233,19 @@ def text_of(content: Any) -> str:
 def given(**fields: Any) -> Json:
     """The fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def function_call(call_id: str, name: str, arguments: str) -> Json:
+    """A tool call as chat writes it."""
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def image_part(url: str) -> Json:
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def schema_format(schema: Any) -> Json:
+    return {"type": "json_schema", "json_schema": {"name": "output", "schema": schema}}
 
 
 def _strings(value: Any) -> Iterator[str]:

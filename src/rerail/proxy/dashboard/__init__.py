@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rerail.guard.engines.identify import Identity
+from rerail.guard.engines.engine import Engine
 from rerail.proxy.dashboard.overview import overview
 from rerail.proxy.store import Database, StoredIncident, listing, queries
 from rerail.report import percent, printable
@@ -22,7 +22,7 @@ _templates.globals |= {"listing": listing, "ranges": RANGES, "shell_quote": shle
 class Status(NamedTuple):
     state: str  # ready, sick or unreachable
     mode: str
-    upstream: Identity | None
+    upstream: Engine | None
     store_problem: str
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 
 from aiohttp import web
 
-from rerail.guard.engines.client import Client
 from rerail.guard.wire.request import CHAT
-from rerail.proxy.admin import is_loopback
+from rerail.proxy.admin import is_loopback, is_loopback_name
+from rerail.proxy.client import Client
 from rerail.proxy.service.shared import Shared
 from rerail.proxy.settings import Settings
 
@@ -31,7 +31,7 @@ class Access:
         """Raises 401 or 403 unless the request may go on."""
         on_loopback = is_loopback(self._settings.host)
         # A web page can point a name of its own at 127.0.0.1, and then read what is served there.
-        if on_loopback and not is_loopback(re.sub(r":\d*$", "", request.host.lower()).strip("[]")):
+        if on_loopback and not is_loopback_name(request.host):
             raise web.HTTPForbidden(text="This page answers only to localhost and loopback addresses.\n")
         if self.has_token(request):
             return

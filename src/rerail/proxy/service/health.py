@@ -7,10 +7,10 @@ from collections import OrderedDict
 from time import monotonic
 
 from rerail.guard.detection import Detector
-from rerail.guard.engines.client import Client
 from rerail.guard.wire import CODECS
 from rerail.guard.wire.events import Done, End, Error, Text
 from rerail.guard.wire.request import CHAT
+from rerail.proxy.client import Client
 from rerail.proxy.service.shared import Shared
 
 SYMPTOMS = ("loop", "garble", "empty")  # runaways and leaks come from settings, which a restart does not mend

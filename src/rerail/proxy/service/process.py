@@ -15,6 +15,7 @@ from rerail.proxy.service.shared import Shared
 from rerail.proxy.settings import Settings
 
 _HEAP_KEPT = 32 * 2**20
+_ERROR_SECONDS = 2  # after the drain, in which the replies that are cut off get their error
 
 log = logging.getLogger("rerail")
 
@@ -38,7 +39,7 @@ async def _serve(service: Service, listener: socket.socket, alive: Callable[[], 
         stop.set()
 
     beating = asyncio.create_task(heartbeat())
-    runner = new_runner(service.app, service.settings.drain)
+    runner = new_runner(service.app, service.settings.drain + _ERROR_SECONDS)
     await runner.setup()
     try:
         await web.SockSite(runner, listener, backlog=2048).start()
@@ -50,5 +51,6 @@ async def _serve(service: Service, listener: socket.socket, alive: Callable[[], 
                 under_way,
                 service.settings.drain,
             )
+        loop.call_later(service.settings.drain, service.proxy.cut_off)
         await runner.cleanup()
         beating.cancel()

@@ -4,18 +4,18 @@ import socket
 import uuid
 from datetime import UTC, datetime
 
-from rerail.guard.healing import Incident
-from rerail.proxy.outcome import Outcome
+from rerail.embed.counters import MAX_NAME
+from rerail.guard.healing.failure import Incident
+from rerail.guard.masking import masked_json
+from rerail.guard.outcome import Outcome
+from rerail.guard.wire.encoding import encode
 from rerail.proxy.service.logs import log_incident
 from rerail.proxy.service.metrics import Metrics
-from rerail.proxy.service.redaction import Redactor
 from rerail.proxy.settings import Settings
 from rerail.proxy.store import Facets, StoredIncident, StoreWriter, Totals
 from rerail.proxy.store.records import SLOT, cache_facet, load_facet
 from rerail.report import bucket_of
 
-_MAX_MODELS = 100  # some engines accept any name, and each would be a series of its own
-_MAX_NAME = 200
 _DRAFTS_AT_FAILURE = 64  # the weight of an acceptance that is known only as a share
 
 
@@ -24,60 +24,54 @@ class Recorder:
         self._store, self._metrics = store, metrics
         self._keeps_requests = settings.record
         self._replica = settings.replica or f"{socket.gethostname()}:{settings.port}"
-        self._models: set[str] = set()
 
     def record(self, outcome: Outcome, *, keyed: bool) -> None:
-        now, model = datetime.now(UTC), self._counted_as(outcome.ask.model[:_MAX_NAME])
-        self._metrics.count(outcome, model)
-        self._store.count(self._facets(outcome, model, now), _totals(outcome))
+        """`keyed` says that the engine wanted a key for this reply, so that its incidents need the token."""
+        now = datetime.now(UTC)
+        self._metrics.count(outcome)
+        self._store.count(self._facets(outcome, now), _totals(outcome))
         for incident in outcome.incidents:
-            redactor = Redactor(outcome.route.client.headers)
-            stored = self._stored(incident, outcome, now, redactor)
+            stored, request = self._stored(incident, outcome, now), None
             log_incident(stored)
-            keeps = self._keeps_requests and incident is outcome.incidents[0]
-            self._store.add(stored, redactor.request(outcome.ask.original.body) if keeps else None, keyed=keyed)
+            if self._keeps_requests and incident is outcome.incidents[0]:
+                request = encode(masked_json(outcome.request.original.body, outcome.route.policy.keys)).decode()
+            self._store.add(stored, request, keyed=keyed)
 
-    def _counted_as(self, model: str) -> str:
-        if len(self._models) < _MAX_MODELS:
-            self._models.add(model)
-        return model if model in self._models else "other"
-
-    def _facets(self, outcome: Outcome, model: str, now: datetime) -> Facets:
-        failure, identity = outcome.failure, outcome.identity
+    def _facets(self, outcome: Outcome, now: datetime) -> Facets:
+        failure, engine = outcome.failure, outcome.route.engine
         return Facets(
             slot=int(now.timestamp()) // SLOT * SLOT,
-            model=model,
+            model=self._metrics.model_label(outcome.request.model),
             replica=self._replica,
-            engine=identity.engine.name,
-            engine_version=identity.version,
-            context=bucket_of(outcome.prompt_tokens or outcome.ask.estimated_prompt_tokens),
+            engine=engine.name,
+            engine_version=engine.version,
+            context=bucket_of(outcome.prompt_tokens or outcome.request.estimated_prompt_tokens),
             cache=cache_facet(outcome.usage.cached),
             load=load_facet(outcome.concurrent),
-            kind=failure.failure.kind if failure else "",
+            kind=failure.kind if failure else "",
             action=failure.action if failure else "",
         )
 
-    def _stored(self, incident: Incident, outcome: Outcome, now: datetime, redactor: Redactor) -> StoredIncident:
-        failure = incident.failure
+    def _stored(self, incident: Incident, outcome: Outcome, now: datetime) -> StoredIncident:
         return StoredIncident(
             id=uuid.uuid4().hex,
             time=now,
-            kind=failure.kind,
-            channel=failure.channel,
+            kind=incident.kind,
+            channel=incident.channel,
             action=incident.action,
-            reason=redactor.text(failure.reason),
-            onset=failure.onset,
-            before=redactor.text(failure.excerpt[0]),
-            after=redactor.text(failure.excerpt[1]),
+            reason=incident.reason,
+            onset=incident.onset,
+            before=incident.before,
+            after=incident.after,
             retries=incident.retries,
             advice=incident.advice,
             degenerate_history=outcome.degenerate_history,
-            model=outcome.ask.model[:_MAX_NAME],
-            api=outcome.ask.original.path,
+            model=incident.model[:MAX_NAME],
+            api=outcome.request.path,
             replica=self._replica,
-            engine=outcome.identity.engine.name,
-            engine_version=outcome.identity.version,
-            request_id=outcome.request_id[:_MAX_NAME],
+            engine=outcome.route.engine.name,
+            engine_version=outcome.route.engine.version,
+            request_id=outcome.request_id[:MAX_NAME],
             prompt_tokens=outcome.prompt_tokens,
             cached_tokens=outcome.usage.cached,
             concurrent=outcome.concurrent,

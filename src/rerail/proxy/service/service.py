@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
+from rerail.guard.outcome import Outcome
 from rerail.proxy.app import Proxy
 from rerail.proxy.dashboard import Status
-from rerail.proxy.outcome import Outcome
 from rerail.proxy.service.access import Access
 from rerail.proxy.service.health import SYMPTOMS, HealthCheck
 from rerail.proxy.service.metrics import Metrics
@@ -26,15 +26,15 @@ class Service:
         self.settings, self.shared = settings, shared
         self.database = Database(settings.db)
         self.metrics = Metrics()
-        self.proxy = Proxy(settings, self._report, shared.total_in_flight)
+        self.proxy = Proxy(settings, self._report, self.metrics.count_unguarded, shared.total_in_flight)
         self.app = self.proxy.app
-        self._access = Access(settings, shared, lambda: self.proxy.upstream.client({}))
+        self._access = Access(settings, shared, lambda: self.proxy.client(None))
         self.app.add_routes(Pages(self.database, self._access, self._status, self._metrics_page).routes())
         self.app.cleanup_ctx.append(self._running)
 
     async def _running(self, app: web.Application) -> AsyncIterator[None]:
         settings, upstream, loop = self.settings, self.proxy.upstream, asyncio.get_running_loop()
-        log.addHandler(self.metrics)
+        log.addFilter(self.metrics.count_error)
         self.store = StoreWriter(
             self.database,
             settings.retention,
@@ -43,22 +43,22 @@ class Service:
         )
         upstream.salts.on_new = self.store.share_salt
         self._recorder = Recorder(settings, self.store, self.metrics)
-        self._health = HealthCheck(self.shared, settings.on_sick, self.proxy.own_client)
+        self._health = HealthCheck(self.shared, settings.on_sick, self.proxy.client(settings.api_key))
         tasks = [asyncio.create_task(self._health.watch()), asyncio.create_task(self._keep_gauges())]
         yield
         for task in tasks:
             task.cancel()
         await self.proxy.reported()
         await asyncio.to_thread(self.store.close)
-        log.removeHandler(self.metrics)
+        log.removeFilter(self.metrics.count_error)
 
     async def _report(self, outcome: Outcome) -> None:
         """Takes the outcome of each reply that the engine began."""
-        request, route, incidents = outcome.ask, outcome.route, outcome.incidents
+        request, route, incidents = outcome.request, outcome.route, outcome.incidents
         # Raw prompts may be meant for a base model, which would fail the canaries.
-        if not request.raw and any(incident.failure.kind in SYMPTOMS for incident in incidents):
+        if not request.raw and any(incident.kind in SYMPTOMS for incident in incidents):
             self._health.note_failure(request.model, route.conversation)
-        keyed = await self._access.note_reply(route.client.headers, has_incidents=bool(incidents))
+        keyed = await self._access.note_reply(dict(route.server.headers), has_incidents=bool(incidents))
         if incidents and self.settings.record:  # masking a long request would hold up every stream
             await asyncio.to_thread(self._recorder.record, outcome, keyed=keyed)
         else:
@@ -67,7 +67,7 @@ class Service:
     async def _status(self) -> Status:
         upstream, state = self.proxy.upstream, "sick"
         if not self.shared.sick:
-            state = "ready" if await upstream.is_up(self.proxy.own_client) else "unreachable"
+            state = "ready" if await self.proxy.upstream_is_up() else "unreachable"
         return Status(state, self.settings.mode, upstream.known, self.store.problem)
 
     def _metrics_page(self) -> bytes:

@@ -6,13 +6,15 @@ import logging
 import socket
 import sys
 
-from rerail.guard.engines import Upstream
-from rerail.guard.engines.client import base_url, bearer, new_session
+from rerail.guard.engines.upstream import Upstream
+from rerail.guard.headers import bearer
+from rerail.guard.options import SettingsError
 from rerail.proxy.admin import is_loopback
+from rerail.proxy.client import Client, base_url, new_session
 from rerail.proxy.server import run, url_of
 from rerail.proxy.service.logs import configure_logs
 from rerail.proxy.service.shared import Shared
-from rerail.proxy.settings import Settings, SettingsError
+from rerail.proxy.settings import Settings
 from rerail.proxy.store import Database
 
 _OPEN_FILES = 65_536  # a stream takes two, and the usual limit is 1,024
@@ -56,11 +58,14 @@ def _listen(settings: Settings) -> socket.socket:
 
 async def _describe_engine(settings: Settings) -> str:
     async with new_session() as session:
-        upstream = Upstream(session, base_url(settings.upstream), settings.engine)
-        identity = await upstream.identity(upstream.client(bearer(settings.api_key)))
+        client, upstream = (
+            Client(session, base_url(settings.upstream), bearer(settings.api_key)),
+            Upstream(settings.engine),
+        )
+        engine = await client.run(upstream.identify(client.server))
     if not upstream.known and not settings.engine:
         return "no answer yet; it will be identified by the first request that reaches it"
-    return f"{identity.engine.name} {identity.version}".strip() + f": {identity.engine.abilities}"
+    return f"{engine.name} {engine.version}".strip() + f": {engine.abilities}"
 
 
 def _announce(settings: Settings, engine: str, database: Database, own_token: str) -> None:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, get_args
 
 from msgspec import Struct, structs
 
-from rerail.guard.engines.client import base_url
-from rerail.guard.healing import Mode
+from rerail.guard.healing.policy import Mode
 from rerail.guard.wire.events import Json
+from rerail.proxy.client import base_url
 from rerail.report import Rate
 from rerail.tools.errors import ToolError
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from rerail.guard.healing.failure import Failure
-from rerail.guard.masking import masked
+from rerail.guard.masking import Excerpt
 from rerail.guard.wire import CODECS
 from rerail.guard.wire.request import CHAT
 from rerail.tools.compare.answers import is_right
@@ -38,10 +38,9 @@ def result_of(trial: Trial, prompt: Prompt, *, arm: int, index: int, group: str)
         result.error = trial.error
         return result
     request = CODECS[CHAT].request(prompt.body)
-    if failure:
-        before, after = map(masked, failure.excerpt)
-        result.failure = Failure(failure.kind, masked(failure.reason), failure.channel, failure.onset, (before, after))
-    elif fragment := first_fragment(trial.reasoning, request.prompt) or first_fragment(trial.content, request.prompt):
+    result.failure = failure
+    fragment = first_fragment(trial.reasoning, request.prompt) or first_fragment(trial.content, request.prompt)
+    if fragment and not failure:
         result.stray = fragment.kind
     good = _good_length(trial)
     if prompt.expected:  # only text before a failure counts, so that cutting changes nothing
@@ -61,7 +60,12 @@ def _stopped(trial: Trial) -> Failure | None:
     if trial.note.get("action") != "stopped" or not (trial.error or trial.ending == "length"):
         return None
     reason = f"stopped by the guard: {trial.note.get('reason')}"
-    return Failure(str(trial.note.get("kind")), reason, onset=len(trial.content), excerpt=(trial.text[-120:], ""))
+    return Failure(
+        str(trial.note.get("kind")),
+        reason,
+        onset=len(trial.content),
+        excerpt=Excerpt(trial.text, len(trial.text)).sides(),
+    )
 
 
 def _good_length(trial: Trial) -> int:

@@ -10,9 +10,9 @@ import aiohttp
 from msgspec import MsgspecError, structs
 from yarl import URL
 
-from rerail.guard.engines.client import new_session
 from rerail.guard.wire.request import CHAT
 from rerail.proxy.app import Proxy
+from rerail.proxy.client import new_session
 from rerail.proxy.server import listening
 from rerail.proxy.settings import load
 from rerail.tools.compare.arms import Arm, Live
@@ -43,10 +43,10 @@ async def reach(
     session, targets = await stack.enter_async_context(new_session()), list[Target]()
     for arm, key in arms:
         server = await _connect(session, arm, key)
-        client, identity = server.client, server.identity
+        client, engine = server.client, server.engine
         usual = targets[0].arm.model if targets else ""
-        model = arm.model or (usual if usual in identity.models else next(iter(identity.models), usual))
-        if not arm.model and len(identity.models) > 1:
+        model = arm.model or (usual if usual in engine.models else next(iter(engine.models), usual))
+        if not arm.model and len(engine.models) > 1:
             warn(f"{arm.url} has several models, and was asked for {model}. Choose another with --model.")
         is_guard = (await client.ask("/rerail/health")).json == {"status": "ok"}
         if is_guard and arm.mode == "off":
@@ -54,8 +54,8 @@ async def reach(
         elif not is_guard and arm.mode != "off":
             guard = Proxy(load(None, {"upstream": arm.url, "sensitivity": sensitivity}), lambda _: None)
             client = client._replace(url=URL(await stack.enter_async_context(listening(guard.app))))
-        known = structs.replace(arm, model=model, engine=f"{identity.engine.name} {identity.version}".strip())
-        targets.append(Target(known, Server(client, identity, model, sensitivity), server.client.url))
+        known = structs.replace(arm, model=model, engine=f"{engine.name} {engine.version}".strip())
+        targets.append(Target(known, Server(client, engine, model, sensitivity), server.client.url))
     return targets
 
 
@@ -100,7 +100,7 @@ async def send(
 
 async def _sample(target: Target, workload: Workload, number: int, index: int) -> Result:
     arm, server, _ = target
-    request = workload.request(index, arm.changes, seeded=server.identity.engine.seeds)
+    request = workload.request(index, arm.changes, seeded=server.engine.seeds)
     try:
         read_request(CHAT, request)
     except MsgspecError:

@@ -5,14 +5,15 @@ from collections.abc import AsyncIterator
 
 import aiohttp
 
-from rerail.guard.engines.client import Client, base_url, bearer, json_payload, new_session
-from rerail.guard.healing.tally import estimate
-from rerail.guard.wire.events import End, Error, Json, Text
+from rerail.guard.headers import MODE, bearer
+from rerail.guard.healing.tokens import estimate
+from rerail.guard.wire.collector import ReplyCollector
+from rerail.guard.wire.events import Json
 from rerail.guard.wire.framing import objects
 from rerail.guard.wire.openai import ChunkReader
 from rerail.guard.wire.request import CHAT
 from rerail.proxy.app import Proxy
-from rerail.proxy.headers import MODE
+from rerail.proxy.client import Client, base_url, new_session
 from rerail.proxy.server import listening
 from rerail.proxy.settings import Settings
 from rerail.tools.demo.replay import Scene, load_recording, replaying
@@ -32,10 +33,10 @@ async def show_recorded() -> None:
 
 async def show_live(url: str, model: str | None, key: str | None) -> None:
     async with new_session() as session:
-        identity = (await connect(session, url, "any", key)).identity
-    if not (model := model or next(iter(identity.models), None)):
+        engine = (await connect(session, url, "any", key)).engine
+    if not (model := model or next(iter(engine.models), None)):
         raise ToolError(f"{url} lists no model. Name one with --model.")
-    say(f"Live: {model} on {identity.engine.name}. The requests invite failures, but a sound server may have none.")
+    say(f"Live: {model} on {engine.name}. The requests invite failures, but a sound server may have none.")
     async with guard_before(url) as guard:
         for scene in load_recording().scenes:
             without, guarded = await play(guard._replace(headers=bearer(key)), scene, model)
@@ -46,7 +47,7 @@ async def show_live(url: str, model: str | None, key: str | None) -> None:
 @contextlib.asynccontextmanager
 async def guard_before(url: str, engine: str | None = None) -> AsyncIterator[Client]:
     # Holding each reply whole makes a cut independent of timing, so a recorded retry fits it.
-    proxy = Proxy(Settings(url, engine=engine, hold="all"), report=lambda outcome: None)
+    proxy = Proxy(Settings(upstream=url, engine=engine, hold="all"), report=lambda outcome: None)
     async with listening(proxy.app) as guard, new_session() as session:
         yield Client(session, base_url(guard), {})
 
@@ -59,7 +60,7 @@ async def play(guard: Client, scene: Scene, model: str) -> tuple[Seen, Seen]:
 async def _ask(guard: Client, body: Json, mode: str) -> Seen:
     guard = guard._replace(headers={**guard.headers, MODE: mode})
     try:
-        async with await guard.open("POST", CHAT, json_payload(body)) as reply:
+        async with await guard.post(CHAT, body) as reply:
             stream = await reply.read()
     except aiohttp.ClientError:
         raise ToolError("The server broke off its reply. Check its log.") from None
@@ -67,9 +68,10 @@ async def _ask(guard: Client, body: Json, mode: str) -> Seen:
         raise ToolError(f"The server answered {reply.status}: {stream.decode(errors='replace')[:300]!r}")
     if reply.status != 200:
         stream = b"data: %b\n\n" % stream
-    events = [event for frame in ChunkReader().feed(stream) for event in frame.events]
-    deltas = [event.text for event in events if isinstance(event, Text)]
-    endings = [e.reason if isinstance(e, End) else "an error" for e in events if isinstance(e, End | Error)]
+    collector = ReplyCollector()
+    collector.add(event for frame in ChunkReader().feed(stream) for event in frame.events)
+    deltas = [delta for pieces in collector.choice().pieces.values() for delta in pieces]
+    ending = collector.choice().ending or ("an error" if collector.error else "no ending")
     note: Json = next((chunk["rerail"] for chunk in objects(stream) if "rerail" in chunk), {})
     tokens = round(sum(map(estimate, deltas))) + note.get("discarded_tokens", 0)
-    return Seen("".join(deltas), endings[0] if endings else "no ending", tokens, note)
+    return Seen("".join(deltas), ending, tokens, note)

@@ -68,7 +68,7 @@ class ExperimentContext:
 
     @property
     def engine(self) -> str:
-        return self.dialect.server.identity.engine.name
+        return self.dialect.server.engine.name
 
     @property
     def seconds_left(self) -> float:

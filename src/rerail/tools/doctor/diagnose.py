@@ -8,8 +8,8 @@ from pathlib import Path
 
 import aiohttp
 
-from rerail.guard.engines.client import Client, base_url, bearer, new_session
-from rerail.guard.engines.identify import identify
+from rerail.guard.headers import bearer
+from rerail.proxy.client import Client, base_url, new_session
 from rerail.tools.doctor import files, restarts
 from rerail.tools.doctor.examination import Examination
 from rerail.tools.doctor.findings import HINT, SHOWN, Case, Doubt
@@ -108,9 +108,9 @@ async def _run_trials(
 
 async def _if_served(client: Client, model: object) -> str | None:
     """Returns the model's name if the server has it. A request may have been recorded on another server."""
-    if not isinstance(model, str) or not (identity := await identify(client)):
+    if not isinstance(model, str) or not (engine := await client.identify()):
         return None
-    return model if not identity.models or {model, f"{model}:latest"} & {*identity.models} else None
+    return model if not engine.models or {model, f"{model}:latest"} & {*engine.models} else None
 
 
 def _client(session: aiohttp.ClientSession, url: str, key: str | None) -> Client:

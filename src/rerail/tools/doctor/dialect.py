@@ -35,20 +35,20 @@ class Dialect:
 
     @property
     def no_penalties(self) -> Json:
-        return NO_PENALTIES | _OWN_PENALTIES.get(self.server.identity.engine.name, {})
+        return NO_PENALTIES | _OWN_PENALTIES.get(self.server.engine.name, {})
 
     def accepted(self, fields: Json) -> Json:
         return {name: value for name, value in fields.items() if name not in self.refused}
 
     def uncached(self) -> Json:
         """Returns the fields that make one request miss the prefix cache."""
-        fields = self.server.identity.engine.bypass(uuid4().hex)
+        fields = self.server.engine.bypass(uuid4().hex)
         return {} if self.refused & fields.keys() else fields
 
     async def learn(self) -> Trial:
         """Tries forms of chat until one works, and then each extra field. Returns that reply, or the first refusal."""
         forms = [(False, False, True), (False, True, True), (False, False, False)]  # native, whole, with a system role
-        if self.server.identity.engine.name == "ollama":
+        if self.server.engine.name == "ollama":
             forms.insert(0, (True, False, True))
         refusals = []
         for form in forms:

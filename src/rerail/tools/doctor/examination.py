@@ -211,6 +211,6 @@ class Examination:
             self._findings.add(Doubt(f"Only {counted(replies, 'reply', 'replies')} came. Give a larger --budget."))
         if self._replay and self._replay.rate.replies:
             result.replayed, result.lacks = self._replay.rate, self._replay.failing.lacks
-        engine = f"{context.engine} {self.server.identity.version}".strip()
+        engine = f"{context.engine} {self.server.engine.version}".strip()
         traffic = f"{counted(len(context.sent), 'request')} in {seconds:.0f} s"
         self._findings.setup = {"Model": self.server.model, "Engine": engine, "Traffic": traffic} | self._findings.setup

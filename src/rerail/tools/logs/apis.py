@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from rerail.guard.wire import CODECS
-from rerail.guard.wire.events import Event, Json, Opaque
+from rerail.guard.wire.events import Event, Json
 from rerail.guard.wire.framing import Reader, json_line, sse
 from rerail.guard.wire.ollama import API_CHAT, API_GENERATE
-from rerail.guard.wire.request import CHAT, COMPLETIONS, ClientRequest
+from rerail.guard.wire.request import CHAT, COMPLETIONS, ClientRequest, Dialect
 
 MESSAGES, RESPONSES = "/v1/messages", "/v1/responses"
 _OLLAMA_FIELDS = ("options", "keep_alive", "raw", "think", "format")
@@ -74,11 +74,8 @@ def is_chunk(body: Json, *, stream_is_open: bool) -> bool:
 
 def read_request(api: str, body: Json) -> ClientRequest:
     """Raises a `msgspec.MsgspecError` if the body is misshapen."""
-    try:
-        request = CODECS[api].request(body)
-        request.check()
-    except (LookupError, TypeError, AttributeError) as error:  # the codecs do not decode requests into types
-        raise msgspec.ValidationError(repr(error)) from error
+    request = CODECS[api].request(body)
+    request.translate(Dialect())
     return request
 
 
@@ -86,7 +83,7 @@ def read_events(reader: Reader, body: Json, *, whole: bool) -> Sequence[Event]:
     """The events of a whole reply or of one chunk. Raises a `msgspec.MsgspecError` if the body is misshapen."""
     framed = json_line if whole or reader.json_lines else sse
     (frame,) = [reader.whole(framed(body))] if whole else reader.feed(framed(body))
-    if any(isinstance(event, Opaque) for event in frame.events):
+    if frame.unreadable:
         raise msgspec.ValidationError("The API's codec cannot read it")
     return frame.events
 

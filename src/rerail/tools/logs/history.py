@@ -30,6 +30,8 @@ class Context(Struct, frozen=True):
     new_tokens: int = 0  # of those, what the conversation's previous reply did not have
     turn: int | None = None
 
+    last_user_message: str = ""
+
 
 class History:
     """The end of a conversation that grows, which gives each reply its `Context`."""
@@ -39,6 +41,7 @@ class History:
         self._prompt: deque[str] = deque()
         self._sizes: deque[int] = deque()
         self._tokens = self._new_tokens = self._replies = 0
+        self._last_user_message = ""
         self.set_tools(tools or ())
         self.extend(messages)
 
@@ -55,6 +58,8 @@ class History:
             self._sizes.append(size)
             if not is_reply:
                 self._prompt.append(text_of(message.get("content")))
+            if message["role"] == "user":
+                self._last_user_message = self._prompt[-1] or self._last_user_message
             self._tokens += size
             self._new_tokens += size
             self._replies += is_reply
@@ -69,7 +74,8 @@ class History:
     def context(self) -> Context:
         new_tokens, self._new_tokens = self._new_tokens, 0
         tokens = self._tokens + self._tool_tokens
-        return Context(tuple(self._messages), self._tools, tuple(self._prompt), tokens, new_tokens, self._replies + 1)
+        messages, prompt, turn = tuple(self._messages), tuple(self._prompt), self._replies + 1
+        return Context(messages, self._tools, prompt, tokens, new_tokens, turn, self._last_user_message)
 
     def _drop_oldest(self) -> None:
         self._tokens -= self._sizes.popleft()
@@ -92,7 +98,11 @@ def context_of(request: Any) -> Context:
     except (msgspec.MsgspecError, RecursionError):  # the reply is still worth reading
         return Context()
     tokens = estimated_tokens(prompt)
-    return Context([{"role": "user", "content": prompt}], (), [prompt], tokens, tokens) if prompt else Context()
+    return (
+        Context([{"role": "user", "content": prompt}], (), [prompt], tokens, tokens, None, prompt)
+        if prompt
+        else Context()
+    )
 
 
 def as_chat(body: Json) -> tuple[list[Json], list[Json]]:

@@ -64,4 +64,6 @@ def _judge_batch(batch: Batch, fields: Fields, sensitivity: str) -> tuple[list[t
 
 
 def _without_text(reply: Reply) -> Reply:
-    return replace(reply, passages=(), context=replace(reply.context, messages=(), tools=(), prompt=()))
+    return replace(
+        reply, passages=(), context=replace(reply.context, messages=(), tools=(), prompt=(), last_user_message="")
+    )

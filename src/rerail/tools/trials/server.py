@@ -5,16 +5,17 @@ from time import monotonic
 
 import aiohttp
 
-from rerail.guard.engines import Outgoing
-from rerail.guard.engines.client import Answer, Client, base_url, bearer, json_payload
-from rerail.guard.engines.identify import Identity, identify
-from rerail.guard.healing import Mode, Policy
+from rerail.guard.engines.engine import Engine, Outgoing
+from rerail.guard.headers import MODE, bearer
+from rerail.guard.healing.policy import Mode, Policy
+from rerail.guard.masking import keys_in
+from rerail.guard.protocol import Answer
 from rerail.guard.wire import CODECS
 from rerail.guard.wire.events import Error, Json
 from rerail.guard.wire.request import CHAT, Request
-from rerail.proxy.headers import MODE
+from rerail.proxy.client import Client, ask, base_url
 from rerail.tools.errors import KeyRefused, ToolError
-from rerail.tools.trials.hearing import Hearing
+from rerail.tools.trials.reader import TrialReader
 from rerail.tools.trials.trial import Trial
 
 CANCELLED = "cancelled"
@@ -25,7 +26,7 @@ _NAMED_MODELS = 8
 @dataclass(frozen=True)
 class Server:
     client: Client
-    identity: Identity
+    engine: Engine
     model: str
     sensitivity: str = "normal"
 
@@ -36,31 +37,33 @@ class Server:
         request = Request(path, {"model": self.model} | body | {"stream": False})
         if whole:
             request.body.pop("stream_options", None)
-        outgoing = Outgoing(*request) if whole else self.identity.engine.streaming(request)
-        policy = Policy(mode="heal", sensitivity=self.sensitivity, served_model=self.identity.checkpoint)
-        hearing, reader = Hearing(CODECS[path].request(outgoing.body), policy), CODECS[path].reader()
+        outgoing = Outgoing(*request) if whole else self.engine.streamed(request)
+        checkpoint, keys = self.engine.checkpoint(self.model), keys_in(self.client.headers.items())
+        policy = Policy(sensitivity=self.sensitivity, checkpoint=checkpoint, keys=keys)
+        trial, reader = TrialReader(CODECS[path].request(outgoing.body), policy), CODECS[path].reader()
         began, status, error = monotonic(), 0, ""
         timeout = aiohttp.ClientTimeout(sock_read=SILENCE_SECONDS)
         try:
-            async with await self.client.open("POST", path, json_payload(outgoing.body), timeout=timeout) as reply:
+            async with await self.client.post(path, outgoing.body, timeout=timeout) as reply:
                 if (status := reply.status) != 200:
-                    hearing.notice(await reply.read())
+                    trial.keep_note(await reply.read())
                     error = f"status {status}: {_complaint(await reply.text(errors='replace'))}"
                 elif reply.content_type == "application/json":
-                    hearing.take([reader.whole(await reply.read())], monotonic() - began)
+                    trial.take([reader.whole(await reply.read())], monotonic() - began)
                 else:
                     async for chunk in reply.content.iter_any():
-                        hearing.take(reader.feed(chunk), monotonic() - began)
-                        if cancel_after is not None and hearing.tokens >= cancel_after:
+                        trial.take(reader.feed(chunk), monotonic() - began)
+                        if cancel_after is not None and trial.judge.count.generated >= cancel_after:
                             error = CANCELLED
-                        if error or (cut and hearing.failed):
-                            await self.identity.engine.abort(self.client, outgoing)
+                        if error or (cut and trial.judge.over):
+                            if notice := self.engine.abort_notice(self.client.server, outgoing):
+                                await ask(self.client.session, notice)
                             break
                     else:
-                        hearing.take(reader.close(), monotonic() - began)
+                        trial.take(reader.close(), monotonic() - began)
         except (aiohttp.ClientError, TimeoutError) as broken:
             error = f"the connection failed ({type(broken).__name__})"
-        return hearing.close(monotonic() - began, status, error)
+        return trial.close(monotonic() - began, status, error)
 
 
 async def connect(
@@ -71,13 +74,13 @@ async def connect(
         client = Client(session, base_url(url), bearer(key) | {MODE: mode})
     except ValueError as error:
         raise ToolError(f"Cannot use that URL: {error}.") from None
-    identity = await identify(client)
-    if identity is None:
+    engine = await client.identify()
+    if engine is None:
         raise _why_not(client, (await client.ask("/v1/models")).status)
-    if not model and len(identity.models) > 1:
-        listed = ", ".join(identity.models[:_NAMED_MODELS])
+    if not model and len(engine.models) > 1:
+        listed = ", ".join(engine.models[:_NAMED_MODELS])
         raise ToolError(f"{client.url} has several models. Choose one with --model, such as {listed}.")
-    return Server(client, identity, model or next(iter(identity.models), ""))
+    return Server(client, engine, model or next(iter(engine.models), ""))
 
 
 def _why_not(client: Client, status: int) -> ToolError:

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from rerail.guard.engines.client import Client, base_url
+from rerail.proxy.client import Client, base_url
 from rerail.tools.doctor import files, restarts
 from rerail.tools.doctor.findings import Case, Findings
 from rerail.tools.trials.server import connect

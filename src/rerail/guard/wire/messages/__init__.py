@@ -2,7 +2,8 @@
 
 from rerail.guard.wire.codec import Codec
 from rerail.guard.wire.messages.reader import MessagesReader
-from rerail.guard.wire.messages.request import PATH, ask
+from rerail.guard.wire.messages.request import to_chat
 from rerail.guard.wire.messages.writer import MessagesWriter
 
-CODEC = Codec(PATH, ask, MessagesReader, MessagesWriter)
+MESSAGES = "/v1/messages"
+CODEC = Codec(MESSAGES, to_chat, MessagesReader, MessagesWriter)

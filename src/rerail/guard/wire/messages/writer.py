@@ -1,3 +1,5 @@
+"""Writes the events of the Messages API, and folds them into whole replies."""
+
 import contextlib
 import json
 
@@ -16,8 +18,8 @@ _BLOCKS = {
 
 
 class MessagesWriter(Writer):
-    def __init__(self, ask: ClientRequest) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ClientRequest) -> None:
+        super().__init__(request)
         self._started = False
         self._blocks: list[str] = []  # their types, by index
         self._open: list[int] = []  # llama.cpp keeps several open
@@ -29,9 +31,9 @@ class MessagesWriter(Writer):
     def _note(self, event: Json) -> None:
         kind = event.get("type")
         self._started |= kind == "message_start"
-        if kind == "content_block_start":
+        if kind == "content_block_start" and event.get("content_block"):
             self._blocks.append(event["content_block"]["type"])
-            self._open.append(event["index"])
+            self._open.append(event.get("index", 0))
         elif kind == "content_block_stop" and event.get("index") in self._open:
             self._open.remove(event["index"])
 
@@ -42,7 +44,8 @@ class MessagesWriter(Writer):
         return opening + named_sse(event)
 
     def _start(self) -> bytes:
-        message = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": self.ask.model}
+        message_id = self.original.get("id") or new_id("msg_")
+        message = {"id": message_id, "type": "message", "role": "assistant", "model": self.request.model}
         unfinished: Json = {
             "content": [],
             "stop_reason": None,
@@ -80,12 +83,13 @@ class MessagesWriter(Writer):
             "cache_read_input_tokens": cached,
             "output_tokens": usage.completion,
         }
-        closing = self._close_blocks() + self._event("message_delta", delta=delta, usage=counts, rerail=finish.note)
-        return closing + self._event("message_stop")
+        closing = self._close_blocks()
+        ending = self._event("message_delta", **given(delta=delta, usage=counts, rerail=finish.note))
+        return closing + ending + self._event("message_stop")
 
     @staticmethod
     def error(fail: Fail) -> Json:
-        error = {"type": _ERRORS.get(fail.status, "api_error"), "message": fail.message}
+        error = {"type": _ERRORS.get(fail.status, "api_error"), "message": fail.message} | fail.fields
         return given(type="error", error=error, rerail=fail.note)
 
     def fail(self, fail: Fail) -> bytes:

@@ -1,31 +1,28 @@
+"""Reads the lines and whole replies of Ollama's API."""
+
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
-from rerail.guard.wire.events import Call, Done, End, Error, Event, Frame, Json, Text, Usage
+from rerail.guard.wire.encoding import decoder
+from rerail.guard.wire.events import Call, Done, End, Error, Event, Frame, Opaque, Text, Usage
 from rerail.guard.wire.framing import Reader
-
-
-class _Message(Struct, gc=False):
-    content: str | None = None
-    thinking: str | None = None
-    tool_calls: list[Json] | None = None
+from rerail.guard.wire.ollama.request import Message
 
 
 class _Line(Struct, gc=False):
-    message: _Message | None = None
+    message: Message | None = None
     response: str | None = None
     thinking: str | None = None
     logprobs: Any = None
-    done: bool = False
-    done_reason: str = "stop"
+    done: bool | None = None
+    done_reason: str | None = None
     prompt_eval_count: int | None = None
     eval_count: int | None = None
     error: str = ""
 
 
-_decode = msgspec.json.Decoder(_Line).decode
+_decode = decoder(_Line)
 
 
 class OllamaReader(Reader):
@@ -39,17 +36,18 @@ class OllamaReader(Reader):
         line = _decode(payload)
         if line.error:
             return Frame(raw, (Error(line.error),))
-        message = line.message or _Message(line.response, line.thinking)
+        if line.done is None and line.message is None and line.response is None:
+            return Frame(raw, (Opaque(raw),))
+        message = line.message or Message(content=line.response, thinking=line.thinking)
         events: list[Event] = []
         if message.thinking:
             events.append(Text(message.thinking, "reasoning", 0, 0, None if message.content else line.logprobs))
         if message.content:
             events.append(Text(message.content, "content", 0, 0, line.logprobs))
         for call in message.tool_calls or ():
-            arguments = msgspec.json.encode(call["function"].get("arguments") or {}).decode()
-            events.append(Call(call.get("id", ""), call["function"]["name"], 0, self._calls))
-            events.append(Text(arguments, "tool_args", 0, self._calls))
+            events.append(Call(call.id, call.function.name, 0, self._calls))
+            events.append(Text(call.arguments, "tool_args", 0, self._calls))
             self._calls += 1
         if line.done:
-            events += [Usage(line.prompt_eval_count, line.eval_count), End(line.done_reason), Done()]
+            events += [Usage(line.prompt_eval_count, line.eval_count), End(line.done_reason or "stop"), Done()]
         return Frame(raw, events)

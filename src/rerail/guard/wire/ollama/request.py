@@ -1,61 +1,100 @@
 """Ollama's requests as chat or completions requests."""
 
-import msgspec
+from typing import Any
 
+import msgspec
+from msgspec import Struct
+
+from rerail.guard.wire.encoding import encode
 from rerail.guard.wire.events import Json
-from rerail.guard.wire.request import CHAT, COMPLETIONS, ClientRequest, Request, given
+from rerail.guard.wire.request import (
+    CHAT,
+    COMPLETIONS,
+    Dialect,
+    Request,
+    Translation,
+    function_call,
+    given,
+    image_part,
+    schema_format,
+)
 
 API_CHAT = "/api/chat"
 API_GENERATE = "/api/generate"
 SAME_IN_CHAT = ("temperature", "top_p", "top_k", "seed", "stop", "frequency_penalty", "presence_penalty")
 
 
-def ask_chat(body: Json) -> ClientRequest:
+class _Function(Struct, gc=False):
+    name: str
+    arguments: Any = None
+
+
+class ToolCall(Struct, gc=False):
+    function: _Function
+    id: str = ""
+
+    @property
+    def arguments(self) -> str:
+        return encode(self.function.arguments or {}).decode()
+
+
+class Message(Struct, gc=False):
+    role: str = "assistant"
+    content: str | None = None
+    thinking: str | None = None
+    images: list[str] | None = None
+    tool_calls: list[ToolCall] | None = None
+
+
+class _Chat(Struct):
+    messages: list[Message]
+
+
+class _Generate(Struct):
+    prompt: str
+    system: str | None = None
+    suffix: str | None = None
+    images: list[str] | None = None
+
+
+def chat_to_chat(body: Json, dialect: Dialect) -> Translation:
     messages: list[Json] = []
     unanswered: list[str] = []  # Ollama pairs calls and results by order, chat by id
-    for turn, original in enumerate(body["messages"]):
+    for turn, original in enumerate(msgspec.convert(body, _Chat).messages):
         message = _message(original)
-        if calls := original.get("tool_calls"):
+        if calls := original.tool_calls:
             unanswered = [f"call_{turn}_{number}" for number in range(len(calls))]
-            message["tool_calls"] = [_call(*pair) for pair in zip(unanswered, calls, strict=True)]
-        elif message["role"] == "tool" and unanswered:
+            pairs = zip(unanswered, calls, strict=True)
+            message["tool_calls"] = [function_call(id_, call.function.name, call.arguments) for id_, call in pairs]
+        elif original.role == "tool" and unanswered:
             message["tool_call_id"] = unanswered.pop(0)
         messages.append(message)
-    return _ask(API_CHAT, body, CHAT, given(messages=messages, tools=body.get("tools") or None))
+    return _translation(CHAT, body, given(messages=messages, tools=body.get("tools") or None))
 
 
-def ask_generate(body: Json) -> ClientRequest:
-    if body.get("raw") or body.get("suffix"):
-        return _ask(API_GENERATE, body, COMPLETIONS, given(prompt=body["prompt"], suffix=body.get("suffix")))
-    system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
-    user = _message({"role": "user", "content": body["prompt"], "images": body.get("images")})
-    return _ask(API_GENERATE, body, CHAT, {"messages": [*system, user]})
+def generate_to_chat(body: Json, dialect: Dialect) -> Translation:
+    request = msgspec.convert(body, _Generate)
+    if body.get("raw") or request.suffix:
+        return _translation(COMPLETIONS, body, given(prompt=request.prompt, suffix=request.suffix))
+    system = [{"role": "system", "content": request.system}] if request.system else []
+    user = _message(Message("user", request.prompt, images=request.images))
+    return _translation(CHAT, body, {"messages": [*system, user]})
 
 
-def _ask(path: str, body: Json, portable_path: str, fields: Json) -> ClientRequest:
-    options = body.get("options") or {}
+def _translation(path: str, body: Json, fields: Json) -> Translation:
+    options = msgspec.convert(body.get("options") or {}, dict[str, Any])
     fields |= {key: options[key] for key in SAME_IN_CHAT if key in options}
     fields |= given(model=body.get("model"), logprobs=body.get("logprobs") or None)
-    if (options.get("num_predict") or 0) > 0:
-        fields["max_tokens"] = options["num_predict"]
+    if isinstance(limit := options.get("num_predict"), int) and limit > 0:
+        fields["max_tokens"] = limit
     if schema := body.get("format"):
-        with_schema = {"type": "json_schema", "json_schema": {"name": "output", "schema": schema}}
-        fields["response_format"] = {"type": "json_object"} if schema == "json" else with_schema
-    return ClientRequest(Request(path, body), Request(portable_path, fields), stream=body.get("stream") is not False)
+        fields["response_format"] = {"type": "json_object"} if schema == "json" else schema_format(schema)
+    return Translation(Request(path, fields))
 
 
-def _message(message: Json) -> Json:
-    content = message.get("content") or ""
-    if images := message.get("images"):
-        urls = [{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{image}"}} for image in images]
-        content = [{"type": "text", "text": content}, *urls]
-    return given(role=message["role"], content=content, reasoning_content=message.get("thinking") or None)
-
-
-def _call(call_id: str, call: Json) -> Json:
-    arguments = msgspec.json.encode(call["function"].get("arguments") or {}).decode()
-    return {
-        "id": call_id,
-        "type": "function",
-        "function": {"name": call["function"]["name"], "arguments": arguments},
-    }
+def _message(message: Message) -> Json:
+    content: str | list[Json] = message.content or ""
+    if message.images:
+        images = [image_part(f"data:image/png;base64,{image}") for image in message.images]
+        content = [{"type": "text", "text": content}, *images]
+    return given(role=message.role, content=content, reasoning_content=message.thinking or None)

@@ -1,3 +1,5 @@
+"""Writes the lines of Ollama's API, and folds them into whole replies."""
+
 import contextlib
 import json
 from datetime import UTC, datetime
@@ -5,6 +7,7 @@ from datetime import UTC, datetime
 from rerail.guard.wire.codec import Writer, merge
 from rerail.guard.wire.events import Call, Fail, Finish, Json, Text
 from rerail.guard.wire.framing import json_line, objects
+from rerail.guard.wire.logprobs import token_entries
 from rerail.guard.wire.ollama.request import API_CHAT
 from rerail.guard.wire.request import ClientRequest, given
 
@@ -12,14 +15,14 @@ from rerail.guard.wire.request import ClientRequest, given
 class OllamaWriter(Writer):
     content_type = "application/x-ndjson"
 
-    def __init__(self, ask: ClientRequest) -> None:
-        super().__init__(ask)
+    def __init__(self, request: ClientRequest) -> None:
+        super().__init__(request)
         self._calls: dict[int, tuple[Call, list[str]]] = {}  # this API has only whole calls
         self._began = datetime.now(UTC)
 
     def _line(self, content: str = "", thinking: str | None = None, calls: object = None, **fields: object) -> bytes:
-        line: Json = {"model": self.ask.model, "created_at": datetime.now(UTC).isoformat()}
-        if self.ask.original.path == API_CHAT:
+        line: Json = {"model": self.request.model, "created_at": datetime.now(UTC).isoformat()}
+        if self.request.path == API_CHAT:
             line["message"] = given(role="assistant", content=content, thinking=thinking, tool_calls=calls)
         else:
             line |= given(response=content, thinking=thinking)
@@ -30,7 +33,7 @@ class OllamaWriter(Writer):
             if text.call in self._calls:
                 self._calls[text.call][1].append(text.text)
             return b""
-        logprobs = text.logprobs.get("content") if isinstance(text.logprobs, dict) else text.logprobs
+        logprobs = token_entries(text.logprobs) or None
         if text.channel == "reasoning":
             return self._line(thinking=text.text, logprobs=logprobs)
         return self._line(text.text, logprobs=logprobs)

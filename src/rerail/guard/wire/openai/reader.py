@@ -1,9 +1,11 @@
+"""Reads the chunks and whole replies of chat and completions."""
+
 from typing import Any
 
-import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
-from rerail.guard.wire.events import Call, Done, End, Error, Event, Frame, Text, Usage
+from rerail.guard.wire.encoding import decode_object, decoder
+from rerail.guard.wire.events import Call, ChoiceUsage, Done, End, Error, Event, Frame, Opaque, Text, Usage
 from rerail.guard.wire.framing import Reader, sse
 
 
@@ -20,9 +22,13 @@ class _ToolCall(Struct, gc=False):
 
 class _Delta(Struct, gc=False):
     content: str | None = None
+    refusal: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
     tool_calls: list[_ToolCall] | None = None
+    function_call: Any = None
+    audio: Any = None
+    images: Any = None
 
 
 class _Choice(Struct, gc=False):
@@ -59,17 +65,17 @@ class _Chunk(Struct, gc=False):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Chunk).decode
-_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode = decoder(_Chunk)
 
 
 class ChunkReader(Reader):
-    """`unasked` names figures that only the guard requested. They are read, then taken out of the frames."""
+    """`hidden` is `usage` or `timings`, if only the guard asked for it in every chunk. It is taken out again."""
 
-    def __init__(self, unasked: frozenset[str] = frozenset()) -> None:
+    def __init__(self, hidden: str = "") -> None:
         super().__init__()
-        self._unasked = unasked
-        self._calls: set[tuple[int, int]] = set()
+        self._hidden = hidden
+        self._open_calls: dict[tuple[int, int], Call] = {}  # by choice and the upstream's index
+        self._calls_made: dict[int, int] = {}  # by choice
 
     def parse(self, raw: bytes, payload: bytes) -> Frame:
         if len(payload) < 9 and payload.strip() == b"[DONE]":
@@ -77,52 +83,62 @@ class ChunkReader(Reader):
         chunk = _decode(payload)
         if error := chunk.error:
             return Frame(raw, (Error.of(error),))
+        if chunk.choices is None and not chunk.usage:
+            return Frame(raw, (Opaque(raw),))
         events: list[Event] = []
         if timings := chunk.timings:
             prompt, cached = timings.prompt_n + timings.cache_n, timings.cache_n
             events.append(Usage(prompt, timings.predicted_n, cached, timings.draft_n, timings.draft_n_accepted))
+        choices = chunk.choices or ()
         if (usage := chunk.usage) and usage.prompt_tokens:  # Ollama sends zeros until the end
             details = usage.prompt_tokens_details
-            events.append(
-                Usage(usage.prompt_tokens, usage.completion_tokens, details.cached_tokens if details else None)
-            )
-        for choice in chunk.choices or ():
+            counts = usage.prompt_tokens, usage.completion_tokens, details.cached_tokens if details else None
+            events.append(ChoiceUsage(*counts, choice=choices[0].index) if len(choices) == 1 else Usage(*counts))
+        for choice in choices:
             self._read_choice(choice, events)
-        return Frame(self._as_asked(raw, payload, chunk) if self._unasked else raw, events)
+        return Frame(self._without_hidden(raw, payload, chunk) if self._hidden else raw, events)
 
     def _read_choice(self, choice: _Choice, events: list[Event]) -> None:
         index, logprobs = choice.index, choice.logprobs
-        content = choice.text
-        if delta := choice.delta or choice.message:
-            content = delta.content
+        if choice.text:
+            events.append(Text(choice.text, "content", index, 0, logprobs))
+        elif delta := choice.delta or choice.message:
             if thought := delta.reasoning_content or delta.reasoning:
                 field = "reasoning_content" if delta.reasoning_content else "reasoning"
-                events.append(Text(thought, "reasoning", index, 0, None if content else logprobs, field))
-        if content:
-            events.append(Text(content, "content", index, 0, logprobs))
-        if delta and delta.tool_calls:
-            for position, call in enumerate(delta.tool_calls):
-                number, function = (
-                    position if call.index is None else call.index,
-                    call.function or _Function(),
-                )
-                if (index, number) not in self._calls:
-                    self._calls.add((index, number))
-                    events.append(Call(call.id or "", function.name or "", index, number))
-                events.append(Text(function.arguments or "", "tool_args", index, number, logprobs))
-                logprobs = None
+                events.append(Text(thought, "reasoning", index, 0, None if delta.content else logprobs, field))
+            if delta.content:
+                events.append(Text(delta.content, "content", index, 0, logprobs))
+            if delta.refusal:
+                events.append(Text(delta.refusal, "content", index, field="refusal"))
+            if delta.tool_calls:
+                self._read_calls(delta.tool_calls, index, None if thought or delta.content else logprobs, events)
+            if delta.function_call or delta.audio or delta.images:
+                events.append(Opaque())
         if choice.finish_reason:
             events.append(End(choice.finish_reason, index))
 
-    def _as_asked(self, raw: bytes, payload: bytes, chunk: _Chunk) -> bytes:
-        if not chunk.choices:
-            return b"" if chunk.usage and "final usage" in self._unasked else raw
-        if chunk.usage and "usage" in self._unasked:
-            unasked = "usage"
-        elif chunk.timings and "timings" in self._unasked and not chunk.choices[0].finish_reason:
-            unasked = "timings"
-        else:
+    def _read_calls(self, pieces: list[_ToolCall], choice: int, logprobs: Any, events: list[Event]) -> None:
+        for position, piece in enumerate(pieces):
+            function = piece.function or _Function()
+            place = choice, position if piece.index is None else piece.index
+            call = self._open_calls.get(place)
+            # Some servers give every call the index 0, so a new id with a name begins a new call too.
+            if call is None or (piece.id and function.name and piece.id != call.id):
+                number = self._calls_made.get(choice, 0)
+                self._calls_made[choice] = number + 1
+                call = self._open_calls[place] = Call(piece.id or "", function.name or "", choice, number)
+                events.append(call)
+            events.append(Text(function.arguments or "", "tool_args", choice, call.call, logprobs))
+            logprobs = None
+
+    def _without_hidden(self, raw: bytes, payload: bytes, chunk: _Chunk) -> bytes:
+        if not chunk.choices or not getattr(chunk, self._hidden):
             return raw
-        fields = _decode_fields(payload)
-        del fields[unasked]
+        if self._hidden == "timings" and chunk.choices[0].finish_reason:  # the last chunk has them in any case
+            return raw
+        fields = decode_object(payload)
+        if self._hidden == "usage" and chunk.choices[0].delta is None:  # in completions, SGLang writes a null
+            fields["usage"] = None
+        else:
+            del fields[self._hidden]
         return sse(fields)

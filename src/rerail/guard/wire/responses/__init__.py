@@ -2,7 +2,8 @@
 
 from rerail.guard.wire.codec import Codec
 from rerail.guard.wire.responses.reader import ResponsesReader
-from rerail.guard.wire.responses.request import PATH, ask
+from rerail.guard.wire.responses.request import to_chat
 from rerail.guard.wire.responses.writer import ResponsesWriter
 
-CODEC = Codec(PATH, ask, ResponsesReader, ResponsesWriter)
+RESPONSES = "/v1/responses"
+CODEC = Codec(RESPONSES, to_chat, ResponsesReader, ResponsesWriter)

@@ -1,15 +1,18 @@
-from collections.abc import Iterator
+"""Reads the events and whole replies of the Responses API."""
 
-import msgspec
+from collections.abc import Iterator
+from typing import Any
+
 from msgspec import Struct
 
-from rerail.guard.wire.events import Call, Channel, Done, End, Error, Event, Frame, Json, Text, Usage
+from rerail.guard.wire.encoding import decode_object, decoder
+from rerail.guard.wire.events import Call, Channel, Done, End, Error, Event, Frame, Opaque, Text, Usage
 from rerail.guard.wire.framing import Reader
-from rerail.guard.wire.request import text_of
 from rerail.guard.wire.responses.request import name_in_chat
 
 _DELTAS: dict[str, Channel] = {
     "response.output_text.delta": "content",
+    "response.refusal.delta": "content",
     "response.reasoning_text.delta": "reasoning",
     "response.reasoning_summary_text.delta": "reasoning",
     "response.function_call_arguments.delta": "tool_args",
@@ -23,13 +26,59 @@ CHANNELS: dict[str, Channel] = {
 }
 
 
+class _Part(Struct, gc=False):
+    text: str = ""
+    refusal: str = ""
+    logprobs: list[Any] | None = None
+
+
+class _Item(Struct, gc=False):
+    type: str
+    id: str | None = None
+    call_id: str | None = None
+    name: str = ""
+    namespace: str | None = None
+    content: list[_Part] | None = None
+    summary: list[_Part] | None = None
+    arguments: Any = None
+    input: Any = None
+
+    @property
+    def key(self) -> str:
+        return self.id or self.call_id or ""  # llama.cpp gives a call no id of its own
+
+
+class _InputDetails(Struct, gc=False):
+    cached_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    input_tokens_details: _InputDetails | None = None
+
+
+class _Ending(Struct, gc=False):
+    status: str | None = None
+    error: Any = None
+    usage: _Usage | None = None
+
+
+class _Response(_Ending, kw_only=True):
+    output: list[_Item]
+
+
 class _Event(Struct, gc=False):
     type: str = "error"  # llama.cpp sends its errors as in chat
+    sequence_number: int | None = None
     delta: str = ""
+    logprobs: list[Any] | None = None
     item_id: str = ""
+    item: _Item | None = None
+    response: _Ending | None = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
+_decode_event, _decode_response = decoder(_Event), decoder(_Response)
 
 
 class ResponsesReader(Reader):
@@ -39,55 +88,59 @@ class ResponsesReader(Reader):
         self._streamed: set[str] = set()  # items whose text came in deltas
 
     def parse(self, raw: bytes, payload: bytes) -> Frame:
-        event = _decode(payload)
+        event = _decode_event(payload)
         if channel := _DELTAS.get(event.type):
             self._streamed.add(event.item_id)
             call = self._calls.get(event.item_id, len(self._calls) - 1) if channel == "tool_args" else 0
-            return Frame(raw, (Text(event.delta, channel, 0, call),))
-        shape = msgspec.json.decode(payload)
-        return Frame(raw, list(self._events(event.type.removeprefix("response."), shape)), shape)
+            return Frame(raw, (Text(event.delta, channel, 0, call, event.logprobs or None),))
+        shape = decode_object(payload)
+        if event.type == "error":
+            return Frame(raw, (Error.of(shape.get("error", shape)),))
+        return Frame(raw, list(self._events(event)), shape)
 
     def parse_whole(self, body: bytes) -> Frame:
-        response = msgspec.json.decode(body)
-        events = [event for item in response["output"] for event in self._whole_item(item)]
+        response = _decode_response(body)
+        events = [event for item in response.output for event in self._whole_item(item)]
         return Frame(body, [*events, *self._ending(response)])
 
-    def _events(self, kind: str, event: Json) -> Iterator[Event]:
-        if kind == "output_item.added":
-            yield from self._opening(event["item"])
-        elif kind == "output_item.done" and not self._streamed & {item_id(event["item"]), ""}:
-            yield from self._whole_item(event["item"])
-        elif kind in ("completed", "incomplete", "failed"):
-            yield from self._ending(event["response"])
-        elif kind == "error":
-            yield Error.of(event.get("error", event))
-
-    def _opening(self, item: Json) -> Iterator[Event]:
-        channel = CHANNELS.get(item["type"])
-        if channel == "tool_args" and item_id(item) not in self._calls:
-            call = self._calls.setdefault(item_id(item), len(self._calls))
-            yield Call(item.get("call_id", ""), name_in_chat(item), 0, call)
-        elif channel in ("content", "reasoning"):
-            yield Text("", channel)
-
-    def _whole_item(self, item: Json) -> Iterator[Event]:
-        fields = ("content", "summary", "arguments", "input")
-        text = next(filter(None, (text_of(item.get(field)) for field in fields)), "")
-        if (channel := CHANNELS.get(item["type"])) and (text or channel == "tool_args"):
+    def _events(self, event: _Event) -> Iterator[Event]:
+        kind, item = event.type.removeprefix("response."), event.item
+        if kind == "output_item.added" and item:
             yield from self._opening(item)
-            yield Text(text, channel, 0, self._calls.get(item_id(item), 0))
+        elif kind == "output_item.done" and item and not self._streamed & {item.key, ""}:
+            yield from self._whole_item(item)
+        elif kind in ("completed", "incomplete", "failed") and event.response:
+            yield from self._ending(event.response)
 
-    def _ending(self, response: Json) -> Iterator[Event]:
-        if error := response.get("error"):
-            yield Error.of(error)
+    def _opening(self, item: _Item) -> Iterator[Event]:
+        channel = CHANNELS.get(item.type)
+        if channel is None:
+            yield Opaque()
+        elif channel != "tool_args":
+            yield Text("", channel)
+        elif item.key not in self._calls:
+            call = self._calls[item.key] = len(self._calls)
+            yield Call(item.call_id or "", name_in_chat(item.name, item.namespace), 0, call)
+
+    def _whole_item(self, item: _Item) -> Iterator[Event]:
+        channel, parts = CHANNELS.get(item.type), item.content or item.summary or ()
+        text = "\n".join(part.text or part.refusal for part in parts)
+        if channel == "tool_args":
+            text = str(item.arguments or item.input or "")
+        if text or channel not in ("content", "reasoning"):
+            yield from self._opening(item)
+        if text and channel:
+            logprobs = [entry for part in parts for entry in part.logprobs or ()]
+            yield Text(text, channel, 0, self._calls.get(item.key, 0), logprobs or None)
+
+    def _ending(self, response: _Ending) -> Iterator[Event]:
+        if response.error:
+            yield Error.of(response.error)
             return
-        usage = response.get("usage") or {}
-        cached = (usage.get("input_tokens_details") or {}).get("cached_tokens")
-        yield Usage(usage.get("input_tokens"), usage.get("output_tokens"), cached)
-        status: str = response.get("status", "completed")
+        if usage := response.usage:
+            yield Usage(
+                usage.input_tokens, usage.output_tokens, (usage.input_tokens_details or _InputDetails()).cached_tokens
+            )
+        status = response.status or "completed"
         yield End({"incomplete": "length", "completed": "tool_calls" if self._calls else "stop"}.get(status, status))
         yield Done()
-
-
-def item_id(item: Json) -> str:
-    return str(item.get("id") or item.get("call_id") or "")  # llama.cpp gives a call no id of its own

@@ -33,8 +33,8 @@ def read_setup(model_dir: Path | None = None, launch: Path | None = None, log: P
 
 
 async def ask_server(setup: Setup, server: Server) -> None:
-    engine = server.identity.engine.name
-    setup.served_by, setup.served_name = "" if engine == "generic" else engine, server.identity.checkpoint
+    engine = server.engine.name
+    setup.served_by, setup.served_name = "" if engine == "generic" else engine, server.engine.checkpoint(server.model)
     if engine == "ollama":
         answer = await server.client.ask("/api/show", {"model": server.model, "verbose": True}, _SECONDS_TO_SHOW)
         setup.shown = shown_by_ollama(answer.json, server.model)

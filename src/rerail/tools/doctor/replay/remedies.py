@@ -6,9 +6,9 @@ from functools import partial
 
 from yarl import URL
 
+from rerail.guard.headers import MODE
 from rerail.guard.wire.request import Request
 from rerail.proxy.app import Proxy
-from rerail.proxy.headers import MODE
 from rerail.proxy.server import listening
 from rerail.proxy.settings import load
 from rerail.tools.doctor.context import Experiment, ExperimentContext, TrialFactory
@@ -33,7 +33,7 @@ async def run(replay: Replay, context: ExperimentContext) -> Experiment:
         command = f"rerail serve {server.client.url} --keep-sampling --hold all"
         yield await _measure(replay, context, guarded, "Guard it, which leaves its sampling as it is", command)
     path, body = replay.request.as_chat
-    if (penalty := server.identity.engine.penalty(body, 1)) and failed(replay.outcomes, ["loop"]):
+    if (penalty := server.engine.penalty(body, 1)) and failed(replay.outcomes, ["loop"]):
         advice = "Send a penalty, once rerail compare has shown that it does no harm"
         penalized = replay.trials(Request(path, body | penalty))
         yield await _measure(replay, context, penalized, advice, json.dumps(penalty)[1:-1])

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator
-from copy import deepcopy
 from functools import partial
 from math import ceil
 from typing import NamedTuple
 
-from rerail.guard.healing import Policy, history
+from rerail.guard.healing import history
+from rerail.guard.healing.policy import Policy
 from rerail.guard.masking import masked
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import CHAT, ClientRequest, Request, text_of
@@ -98,7 +98,7 @@ def _variations(replay: Replay, context: ExperimentContext) -> Iterator[Variatio
     if marker := marker_in(replay.outcomes):
         fix = "" if context.has_found("stop-set") else add_stop(engine, marker, None, [marker])
         yield Variation("stop-set", f"with a stop at {marker!r}", changed({"stop": [marker]} | SPECIALS), fix)
-    if history.clean(cleaned := deepcopy(body), Policy()):
+    if (cleaned := history.cleaned(body, Policy())) is not body:
         yield Variation("history", "with the bad text of earlier turns taken out", changed(cleaned))
     if request.structured:
         yield Variation("grammar", "without its response format", changed({}, "response_format", "format"))

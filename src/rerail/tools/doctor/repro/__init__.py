@@ -1,6 +1,5 @@
 """A stand-alone script that reproduces the failure: `script.py`, with the case as data."""
 
-import json
 import math
 import re
 from collections.abc import Sequence
@@ -8,8 +7,8 @@ from importlib.resources import files
 from pathlib import Path
 from pprint import pformat
 
+from rerail.guard.masking import keys_in, masked, masked_json
 from rerail.guard.wire.events import Json
-from rerail.proxy.service.redaction import Redactor
 from rerail.tools.doctor.findings import Case, Cause, NextStep
 from rerail.tools.doctor.outcome import DEGENERATE, DISTINCT_ENDING, hangs_up, nouns_in
 from rerail.tools.doctor.repro.stand_in import stand_in
@@ -41,11 +40,11 @@ def write_repro(path: Path, causes: Sequence[Cause], server: Server, *, private:
 
 def _data(cause: Cause, case: Case, server: Server, *, withheld: bool) -> Json:
     """Returns the script's CASE, in plain values whose `repr` is nothing but a literal."""
-    redactor = Redactor(server.client.headers)
+    keys = keys_in(server.client.headers.items())
     answers = case.answers or (case.expected,) * len(case.bodies)
     requests = [
         {
-            "body": json.loads(redactor.request(stand_in(body) if withheld else body)) | {"stream": not case.whole},
+            "body": masked_json(stand_in(body) if withheld else body, keys) | {"stream": not case.whole},
             "expected_words": sorted(nouns_in(answer)) if case.expected else [],
             "canary": answer[-DISTINCT_ENDING:] if case.concurrency > 1 else "",
             "hangs_up": case.concurrency > 1 and hangs_up(index),
@@ -56,7 +55,7 @@ def _data(cause: Cause, case: Case, server: Server, *, withheld: bool) -> Json:
     replies = len(requests) if case.concurrency > 1 else 1
     is_telling = case.symptom in DEGENERATE and not withheld
     return {
-        "finding": cause.id if withheld else redactor.text(f"{cause.id}: {cause.evidence}"),
+        "finding": cause.id if withheld else masked(f"{cause.id}: {cause.evidence}", keys),
         "url": str(server.client.url),
         "path": case.path,
         "model": server.model,
@@ -64,6 +63,6 @@ def _data(cause: Cause, case: Case, server: Server, *, withheld: bool) -> Json:
         "at_once": case.concurrency,
         "symptom": str(case.symptom),
         "must_end": case.ends,
-        "bad_text": redactor.text(case.reply)[-_BAD_TEXT:] if is_telling and len(case.reply) > 20 else "",
+        "bad_text": masked(case.reply, keys)[-_BAD_TEXT:] if is_telling and len(case.reply) > 20 else "",
         "requests": requests,
     }

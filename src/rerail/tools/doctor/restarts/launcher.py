@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Self
 
-from rerail.guard.engines.client import Client
+from rerail.proxy.client import Client
 from rerail.tools.doctor.files.launch import Launch
 from rerail.tools.doctor.files.signals import on_signals
 from rerail.tools.errors import ToolError

@@ -38,14 +38,15 @@ class Streams(Format):
             yield from self._end(key)
         reader, transcript = self._open.get(key) or (CODECS[api_of_reply(record)].reader(), Transcript(line))
         events = read_events(reader, record, whole=False)
-        if any(isinstance(event, Text) and event.choice in transcript.endings for event in events):
+        ended = {index for index, choice in transcript.collector.choices.items() if choice.ending}
+        if any(isinstance(event, Text) and event.choice in ended for event in events):
             yield from self._end(key)  # some servers give every stream the same id, or none
             transcript = Transcript(line)
         self._open.pop(key, None)
         self._open[key] = reader, transcript
         transcript.add(events, line)
         transcript.describe(*objects_in([record.get("message"), record.get("response"), record]))
-        if transcript.done:
+        if transcript.collector.done:
             yield from self._end(key)
         elif len(self._open) > _OPEN_STREAMS:
             yield from self._end(next(iter(self._open)))
