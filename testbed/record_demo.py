@@ -18,7 +18,7 @@ from rerail.tools.demo.play import guard_before, play
 from testbed.servers import NO_STOP, llamacpp
 
 SOURCE = "llama.cpp b9222 and SmolLM2-135M-Instruct"
-SALAD = {"max_tokens": 500, "temperature": 1.3, "top_k": 0, "top_p": 1, "min_p": 0}
+SALAD = {"max_tokens": 500, "temperature": 1.3, "top_k": -1, "top_p": 1, "min_p": 0}
 # Title, fault, engine, prompt, sampling, and the action to show: seeds are tried until the guard takes it.
 SCENES = [
     ("Loop", "4-bit weights", ["Q4_0"], "Write a long poem about the ocean.", {"temperature": 0.3}, "healed"),
