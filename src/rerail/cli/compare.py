@@ -5,7 +5,7 @@ import typer
 
 from rerail.cli.errors import give_up
 from rerail.cli.options import ModelOption, SensitivityOption
-from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder
+from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder, protect
 
 MAX_SAMPLES = 1_000_000
 
@@ -103,8 +103,8 @@ def compare(
 
     if prompts and suites:
         give_up("Give --prompts or --suite, and not both.")
-    if output and output.resolve() in {path.resolve() for path in (*map(Path, arms), *(prompts or ()), save) if path}:
-        give_up(f"{output} is in use here, and would be overwritten. Write the report to another file.")
+    wanted = parse_arms(arms, model, api_key)
+    protect([*(arm for arm in wanted if isinstance(arm, Path)), *(prompts or ())], [output, save])
     options = given(
         samples=samples,
         suites=suites or None,
@@ -117,7 +117,7 @@ def compare(
     )
     own_prompts = Prompts(prompts, fields or ()) if prompts else None
     try:
-        run = run_comparison(parse_arms(arms, model, api_key), options, own_prompts, save, fresh=fresh)
+        run = run_comparison(wanted, options, own_prompts, save, fresh=fresh)
     except KeyboardInterrupt:
         give_up("Interrupted. The same command goes on from here.")
     figures = figures_of(run.arms)

@@ -5,7 +5,7 @@ import typer
 
 from rerail.cli.errors import give_up
 from rerail.cli.options import FieldOption
-from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder
+from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder, protect
 
 
 def coverage(
@@ -42,8 +42,9 @@ def coverage(
         give_up("Name a set to check with --calibration FILE, or one to write with --build FILE --tokens N.")
     if bool(build) != bool(tokens):
         give_up("--build FILE and --tokens N go together: the set to write, and its budget.")
-    given = files.find([calibration] if calibration else [], written=[build, output])
-    logged = files.find(traffic, written=[build, output])
+    protect([*traffic, calibration], [build, output])
+    given = files.find([calibration] if calibration else [])
+    logged = files.find(traffic)
     logged = [file for file in logged if file.named or not any(map(file.is_same, given))]
     count = counter_for(tokenizer) if tokenizer else estimated_tokens
     with progress_in_bytes(sum(file.size for file in [*given, *logged])) as advance:

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from rerail.cli.errors import COULD_NOT, give_up
+from rerail.cli.errors import give_up
 from rerail.cli.options import ApiKeyOption, ModelOption
-from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder
+from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder, protect
+from rerail.tools.status import COULD_NOT
 
 _BUDGET, _BUDGET_UNDER_LOAD = 300, 1800  # seconds
 _STATUS = {"clean": 0, "problem": 1, "inconclusive": COULD_NOT}
@@ -68,6 +69,7 @@ def doctor(
         give_up("--verify checks the files of --model-dir. Give that too.")
     if restart and not launch:
         give_up("--restart starts the server with the command in --launch. Give that too.")
+    protect([request, launch, log, model_dir], [output, repro])
     options = Options(
         url=url,
         budget=budget or (_BUDGET_UNDER_LOAD if load else _BUDGET),

@@ -4,8 +4,7 @@ import typer
 from typer.core import TyperGroup
 
 from rerail.tools.errors import ToolError
-
-COULD_NOT = 2
+from rerail.tools.status import COULD_NOT
 
 
 def give_up(message: str) -> NoReturn:

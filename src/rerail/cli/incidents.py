@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 import typer
 
 from rerail.cli.errors import give_up
-from rerail.cli.output import FormatOption, OutputOption, emit
+from rerail.cli.output import FormatOption, OutputOption, emit, protect
 
 Kind = Literal["loop", "garble", "runaway", "leak", "empty", "long-reasoning", "repeated-call", "suspect"]
 
@@ -26,6 +26,7 @@ def incidents(
 
     try:
         database = Database(db)
+        protect([database.file], [output])
         if database.file and not database.file.exists() and db:
             give_up(f"There is no database at {database.name}. Give the --db that the guard was given.")
         selection = queries.Selection(queries.moment(since) if since else 0, model, kind, id)

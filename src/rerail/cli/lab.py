@@ -7,10 +7,11 @@ from typing import Annotated
 
 import typer
 
-from rerail.cli.errors import COULD_NOT, give_up
+from rerail.cli.errors import give_up
 from rerail.cli.options import FieldOption
-from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder
+from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder, protect
 from rerail.report import Report, Sentence, counted
+from rerail.tools.status import COULD_NOT
 
 lab = typer.Typer()
 
@@ -75,6 +76,8 @@ def calibrate(
     ] = None,
 ) -> None:
     """Fit OSCAR's rotations of keys and values to a set of requests."""
+    if existing := next(output.glob("[kv]_rotation_*.pt"), None):
+        give_up(f"{existing} is from an earlier calibration. Delete it, or choose another folder with --output.")
     _require_extra()
     from rerail.lab import calibrate as calibration
     from rerail.lab.model import load
@@ -115,8 +118,7 @@ def sweep(
 
     With --output FILE.html, the tables have charts. The same command goes on after an interruption.
     """
-    if output and output.resolve() in [path.resolve() for path in [*prompts, journal] if path]:
-        give_up(f"{output} is an input, and would be overwritten. Write to another file.")
+    protect(prompts, [output, journal])
     contexts = _lengths(lengths)
     _require_extra()
     from rerail.lab.model import load

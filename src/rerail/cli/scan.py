@@ -6,7 +6,7 @@ import typer
 
 from rerail.cli.errors import give_up
 from rerail.cli.options import FieldOption, SensitivityOption
-from rerail.cli.output import FormatOption, OutputOption, emit
+from rerail.cli.output import FormatOption, OutputOption, emit, protect
 
 
 def scan(
@@ -32,7 +32,9 @@ def scan(
 
     if not paths and sys.stdin.isatty():
         give_up("Name the files or folders to scan, or pipe a log in.")
-    found = files.find(paths or [files.STDIN], written=[output])
+    paths = paths or [files.STDIN]
+    protect(paths, [output])
+    found = files.find(paths)
     with progress_in_bytes(sum(file.size for file in found)) as advance:
         logs = Logs(found, Fields(fields or ()), advance)
         tally = run.scan(logs, sensitivity=sensitivity or "normal", workers=workers, ray=ray)

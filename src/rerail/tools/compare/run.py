@@ -44,8 +44,6 @@ def run_comparison(
     published = any(isinstance(arm, Published) for arm in arms)
     if not live and (save or prompts or not old):
         raise ToolError("No arm is a server, so there is nothing to send or to save. Add a URL.")
-    if save and save.resolve() in {arm.file.resolve() for arm in old if arm.file}:
-        raise ToolError(f"{save} is an arm, and cannot take this run too. Save to another file.")
 
     settings = (old[0].settings if old else Settings(cut=not published)).changed(options)
     workload = of_prompts(settings, prompts) if prompts else built_in(settings) if live else None

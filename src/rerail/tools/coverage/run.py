@@ -13,6 +13,7 @@ from rerail.tools.errors import ToolError
 from rerail.tools.logs.reading import Logs
 from rerail.tools.logs.requests import requests_in
 from rerail.tools.logs.source import Source, nothing_read
+from rerail.tools.writing import replacing
 
 _NO_PROMPT = "It has no prompts. If they are in a field of their own, name it with --field prompt=NAME."
 
@@ -66,7 +67,5 @@ def _profile(logs: Logs, meter: Meter, what: str, *, with_answers: bool = False,
 
 
 def write(selection: Selection, path: Path) -> None:
-    try:
-        path.write_bytes(msgspec.json.Encoder().encode_lines(selection.requests))
-    except OSError as error:
-        raise ToolError(f"Cannot write {path} ({error.strerror}). Choose another place with --build.") from None
+    with replacing(path) as file:
+        file.write(msgspec.json.Encoder().encode_lines(selection.requests))

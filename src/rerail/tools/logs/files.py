@@ -63,24 +63,23 @@ class _Metered(io.RawIOBase):
         return len(data)
 
 
-def find(paths: Iterable[Path], written: Iterable[Path | None] = ()) -> list[File]:
-    """Lists each file once, but for those in hidden folders and those that the command is about to write."""
-    outputs = {path.resolve() for path in written if path}
+def find(paths: Iterable[Path]) -> list[File]:
+    """Lists each file once. In a folder, it passes over hidden files and web pages, such as an earlier report."""
     found: dict[Path, File] = {}
     for path in paths:
         if path != STDIN and not path.exists():
             raise ToolError(f"There is no file or folder {path}.")
-        if path.resolve() in outputs:
-            raise ToolError(f"{path} is an input, and would be overwritten. Write to another file.")
         for file in _walk(path) if path.is_dir() else [File(path)]:
             found.setdefault(file.path.resolve(), file)
-    return [file for real, file in found.items() if real not in outputs]
+    return list(found.values())
 
 
 def _walk(top: Path) -> Iterator[File]:
     locked: list[OSError] = []
     for folder, folders, names in os.walk(top, onerror=locked.append):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+        paths = (
+            Path(folder, name) for name in sorted(names) if not name.startswith(".") and not name.endswith(".html")
+        )
         yield from (File(path, named=False) for path in paths if path.is_file())
     yield from (File(Path(error.filename)) for error in locked)  # to be named among the unread
