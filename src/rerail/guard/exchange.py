@@ -10,6 +10,7 @@ from typing import Any
 
 from rerail.guard.guard import Guard
 from rerail.guard.healing.continuation import ContinuationCheck, Verdict
+from rerail.guard.healing.failure import SYMPTOMS
 from rerail.guard.healing.reply import GuardedReply
 from rerail.guard.healing.retries import Retry
 from rerail.guard.outcome import Outcome
@@ -36,6 +37,8 @@ PING_AFTER = 10  # seconds of silence
 MAX_HELD = 256 * 2**20  # bytes of the upstream's reply that wait in memory
 _SLOW_REPLY, _SLOW_REQUEST = 2**20, 4 * 2**20  # bytes whose processing other streams would feel
 _OVERLOADED = (429, 502, 503, 504)
+_SICK = Fail("This server's model fails even simple questions. Try another replica, or again later.", 503)
+_RETRY_AFTER = ("Retry-After", "5")  # seconds, as between two rounds of the health check
 
 log = logging.getLogger("rerail")
 
@@ -56,6 +59,7 @@ class Exchange:
 
     Attributes:
         unguarded: Why the reply, or the rest of it, went unchecked. It is empty for a guarded one.
+        upstream_error: How the upstream failed the first attempt, such as "status 500". It is empty if it did not.
     """
 
     _start: Start
@@ -67,7 +71,7 @@ class Exchange:
 
     def __init__(self, guard: Guard) -> None:
         self.state = State.NEW
-        self.unguarded = ""
+        self.unguarded = self.upstream_error = ""
         self._guard, self._guarded = guard, False
         self._commands: list[Command] = []
         self._response = Response(self._commands)
@@ -121,6 +125,9 @@ class Exchange:
             self._refuse(route)
         elif isinstance(route, str):
             self._send_unguarded(route)
+        # A base model fails the health check's questions, and may still serve raw prompts well.
+        elif route.model_is_sick and not route.policy.has_fallback and not route.request.raw:
+            self._refuse_as_sick()
         else:
             self._route = route
             self._guard.admit(id(self), self._now)
@@ -159,6 +166,7 @@ class Exchange:
         sent.status = opened.status
         if not self._retry:
             self._response.status, self._response.headers = opened.status, list(opened.headers)
+            self.upstream_error = f"status {opened.status}" if opened.status >= 400 else ""
         if opened.status >= 400 and (self._retry or sent.plain):
             self.state = State.REJECTED
         elif self._guarded and sent.begin_reading(opened, may_be_whole=not self._route.request.stream):
@@ -178,7 +186,9 @@ class Exchange:
             self._route.upstream.forget()
         if self._retry:
             self._drop_retry("no answer", upstream_is_down=True)
-        elif isinstance(ended.error, Exception):
+            return
+        self.upstream_error = "no answer"
+        if isinstance(ended.error, Exception):
             self._done(ended.error)
         else:
             self._refuse(ended.error or Fail("The upstream closed the connection without an answer."))
@@ -279,6 +289,7 @@ class Exchange:
                 self._response.write_events(self._route.writer, reply.delivery.outbox)
             self._done(error)
         else:
+            self.upstream_error = "the reply broke off"
             reply.break_off(error)
             self._end()
 
@@ -289,6 +300,7 @@ class Exchange:
 
     def _send_next_retry(self) -> Probing[None]:
         reply = self._reply
+        reply.planner.upstream_is_down |= self._route.model_is_sick and self._route.policy.has_fallback
         while retry := reply.next_retry(self._now):
             sent = yield from self._route.retry_request(retry)
             if sent is None:
@@ -303,6 +315,9 @@ class Exchange:
 
     def _give_up(self) -> Probing[None]:
         route, reply = self._route, self._reply
+        if route.model_is_sick and not self._response.started and reply.first.failure.kind in SYMPTOMS:
+            self._refuse_as_sick()
+            return
         if reply.tokens.prompt is None and route.request.translates and not reply.planner.upstream_is_down:
             reply.tokens.counted_prompt = yield from route.engine.count_prompt(route.server, route.request)
         reply.give_up()
@@ -325,6 +340,10 @@ class Exchange:
     def _refuse(self, fail: Fail) -> None:
         self._response.write_error(codec_for(self._start.url).writer, fail)
         self._done()
+
+    def _refuse_as_sick(self) -> None:
+        self._response.headers, self.upstream_error = [_RETRY_AFTER], "refused while sick"
+        self._refuse(_SICK)
 
     def _on_cancelled(self, cancelled: Cancelled) -> None:
         self._abort()

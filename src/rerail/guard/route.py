@@ -54,6 +54,11 @@ class Route:
         engine = self.upstream.engine
         return Ollama() if engine.name == "generic" and self.request.path in OLLAMA_PATHS else engine
 
+    @property
+    def model_is_sick(self) -> bool:
+        """Whether the client had better ask another replica. In observe mode it is never told so."""
+        return self.policy.mode != "observe" and self.guard.is_sick(self.request.model)
+
     @cached_property
     def conversation(self) -> str:
         """A hash of what all turns of this conversation share."""
@@ -145,7 +150,7 @@ def find_route(guard: Guard, start: Start, now: float) -> Probing[Route | Fail |
     try:
         body = received = decode_body(start.body)
         table = guard.options.for_model(str(body.get("model") or ""))
-        policy = guard.options.policy(table, cast(Mode, mode) or None)
+        policy = replace(guard.options.policy(table, cast(Mode, mode) or None), false_alarms=guard.false_alarms)
         if policy.mode == "off":
             return "mode_off"
         request = codec.request(body)

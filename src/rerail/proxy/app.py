@@ -55,8 +55,8 @@ class Proxy:
         self.settings = settings
         self._url = base_url(settings.upstream)
         self._root = str(self._url).rstrip("/")
-        self._guard = Guard(settings, settings.workers)
-        self.upstream = self._guard.upstream(self._root)
+        self.guard = Guard(settings, settings.workers)
+        self.upstream = self.guard.upstream(self._root)
         self._report, self._count_unguarded, self._total_in_flight = report, count_unguarded, total_in_flight
         self._drivers: dict[ProxyDriver, asyncio.Task[Any] | None] = {}
         self._reporting: set[asyncio.Task[None]] = set()
@@ -145,7 +145,7 @@ class Proxy:
             return _error(request, upstream_failure(error))
 
     async def _guard_request(self, request: web.Request, start: Start) -> web.StreamResponse:
-        driver = ProxyDriver(Exchange(self._guard), self._session, request)
+        driver = ProxyDriver(Exchange(self.guard), self._session, request)
         self._drivers[driver] = asyncio.current_task()
         self._busy.set()
         concurrent = self._total_in_flight(self.in_flight)

@@ -7,6 +7,7 @@ import re
 from msgspec.structs import replace
 
 from rerail.guard.detection import Finding, Watch
+from rerail.guard.healing.false_alarms import LenientWatch
 from rerail.guard.wire.events import Channel, Text
 from rerail.guard.wire.logprobs import without_last
 
@@ -32,7 +33,9 @@ class ChannelBuffer:
         noise: Spans that carry nothing, and are dropped.
     """
 
-    def __init__(self, watch: Watch, channel: Channel, *, whole: bool = False, holds_markup: bool = False) -> None:
+    def __init__(
+        self, watch: Watch | LenientWatch, channel: Channel, *, whole: bool = False, holds_markup: bool = False
+    ) -> None:
         self.watch = watch
         self.channel = channel
         self.whole = whole

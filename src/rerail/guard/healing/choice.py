@@ -1,12 +1,14 @@
 """One choice of one attempt: its text in each channel, and whether that shows a failure."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from rerail.guard import masking
 from rerail.guard.detection import Finding, Prompt, Watch, detect
 from rerail.guard.healing.buffer import ChannelBuffer
 from rerail.guard.healing.endings import final_repetition, tool_called_in_text
 from rerail.guard.healing.failure import Failure
+from rerail.guard.healing.false_alarms import LenientWatch, is_false_alarm
 from rerail.guard.healing.policy import Policy
 from rerail.guard.wire.events import Channel, End
 from rerail.guard.wire.request import ClientRequest
@@ -55,7 +57,8 @@ class Choice:
 
     def _new_buffer(self, channel: Channel) -> ChannelBuffer:
         request, policy = self._request, self._policy
-        watch = Watch(
+        new_watch = partial(
+            Watch,
             channel=channel,
             prompt=self._prompt,
             model=self._model,
@@ -63,6 +66,7 @@ class Choice:
             kinds=set(policy.kinds) - _MARKUP_KINDS if request.raw else policy.kinds,
             sensitivity=policy.sensitivity,
         )
+        watch = LenientWatch(new_watch, policy.false_alarms, request.model) if policy.false_alarms else new_watch()
         whole = channel == "tool_args" or (channel == "content" and request.structured)
         holds_markup = channel == "content" and bool(request.tools) and policy.mode == "heal"
         buffer = ChannelBuffer(watch, channel, whole=whole, holds_markup=holds_markup)
@@ -75,14 +79,18 @@ class Choice:
         if finding and finding.kind == "leak":
             self.warn(buffer, finding.kind, finding.reason, finding.onset)
         elif finding:
-            self.fail(buffer, finding.kind, finding.reason, finding.onset)
+            self.fail(buffer, finding.kind, finding.reason, finding.onset, finding.at)
 
-    def fail(self, buffer: ChannelBuffer, kind: str, reason: str, onset: int) -> None:
-        if not self.failure:
+    def fail(self, buffer: ChannelBuffer, kind: str, reason: str, onset: int, at: int | None = None) -> None:
+        if not self.failure and not self._is_marked(buffer, kind, reason, slice(onset, at)):
             self.failure, self.failed_buffer = self._describe(buffer, kind, reason, onset), buffer
 
     def warn(self, buffer: ChannelBuffer, kind: str, reason: str, onset: int) -> None:
-        self.warning = self.warning or self._describe(buffer, kind, reason, onset)
+        if not self.warning and not self._is_marked(buffer, kind, reason, slice(onset, None)):
+            self.warning = self._describe(buffer, kind, reason, onset)
+
+    def _is_marked(self, buffer: ChannelBuffer, kind: str, reason: str, span: slice) -> bool:
+        return is_false_alarm(self._policy.false_alarms, self._request.model, kind, reason, buffer.text[span])
 
     def _describe(self, buffer: ChannelBuffer, kind: str, reason: str, onset: int) -> Failure:
         excerpt = masking.Excerpt(buffer.text, onset, self._policy.keys)

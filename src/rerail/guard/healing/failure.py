@@ -8,6 +8,8 @@ from rerail.guard.masking import printable
 from rerail.guard.wire.events import Channel
 from rerail.guard.wire.request import ClientRequest
 
+SYMPTOMS = ("loop", "garble", "empty")  # of a sick server; runaways and leaks come from its settings
+
 
 @dataclass(frozen=True)
 class Failure:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from rerail.guard.detection import Finding, Prompt, detect
 from rerail.guard.healing.failure import Failure
+from rerail.guard.healing.false_alarms import is_false_alarm
 from rerail.guard.healing.policy import Policy
 from rerail.guard.wire.events import Channel, Json
 from rerail.guard.wire.request import text_of
@@ -114,7 +115,7 @@ def _bad_spans(reply: _Reply, policy: Policy) -> Spans:
         spans = _verdicts[key] = tuple(_find_spans(text, reply, policy))
         if len(_verdicts) > _REMEMBERED:
             _verdicts.popitem(last=False)
-    return spans
+    return tuple(span for span in spans if not is_false_alarm(policy.false_alarms, "", "loop", "", text[slice(*span)]))
 
 
 def _find_spans(text: str, reply: _Reply, policy: Policy) -> Iterator[tuple[int, int]]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from rerail.guard.detection import KINDS
+from rerail.guard.healing.false_alarms import FalseAlarm
 
 Mode = Literal["off", "observe", "stop", "heal"]
 
@@ -20,4 +21,5 @@ class Policy:
     markers: tuple[str, ...] = ()
     kinds: tuple[str, ...] = tuple(KINDS)
     checkpoint: str = ""  # clients often use an alias, which hides the family of the model's markers
+    false_alarms: frozenset[FalseAlarm] = field(default=frozenset(), repr=False)
     keys: tuple[str, ...] = field(default=(), repr=False)  # the client's own, which are masked in excerpts

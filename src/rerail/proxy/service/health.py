@@ -13,7 +13,6 @@ from rerail.guard.wire.request import CHAT
 from rerail.proxy.client import Client
 from rerail.proxy.service.shared import Shared
 
-SYMPTOMS = ("loop", "garble", "empty")  # runaways and leaks come from settings, which a restart does not mend
 CONVERSATIONS, WITHIN = 3, 600  # this many must have failed in these seconds, before a canary is sent
 EVERY = 5  # seconds between rounds of canaries
 CANARIES = ("What is the capital of France?", "Say hello.", "Name one kind of fruit.")

@@ -6,11 +6,12 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
+from rerail.guard.healing.failure import SYMPTOMS
 from rerail.guard.outcome import Outcome
 from rerail.proxy.app import Proxy
 from rerail.proxy.dashboard import Status
 from rerail.proxy.service.access import Access
-from rerail.proxy.service.health import SYMPTOMS, HealthCheck
+from rerail.proxy.service.health import HealthCheck
 from rerail.proxy.service.metrics import Metrics
 from rerail.proxy.service.pages import Pages
 from rerail.proxy.service.recorder import Recorder
