@@ -82,6 +82,16 @@ def triton():
     return _made("vllm/interpreter", lambda path: pip("--target", path, "triton==3.7.1"))
 
 
+def litellm():
+    """The interpreter of a virtual environment with LiteLLM, whose router tests use as a gateway."""
+
+    def install(folder):
+        venv.create(folder, clear=True, symlinks=True, with_pip=True)
+        _pip_install(folder / "bin/python", "litellm==1.114.2")
+
+    return _made("litellm", install) / "bin/python"
+
+
 def _pip_install(interpreter, *arguments):
     subprocess.run([interpreter, "-m", "pip", "install", "-q", "--no-compile", *arguments], check=True)
 
