@@ -119,7 +119,7 @@ def test_it_prints_tables_and_draws_charts(sweep, tmp_path):
     grid = f"{KV},bits=2|4"
     assert all(words in sweep(grid).stdout for words in ("bits=4", "KV bits", "Top-1", "95% interval"))
     sweep(grid, "--output", "sweep.html")
-    assert (tmp_path / "sweep.html").read_text().count("<svg") == 2
+    assert (tmp_path / "sweep.html").read_text().count("<figure") == 2
 
 
 def test_the_same_command_goes_on_after_an_interruption(sweep, measured, tmp_path):

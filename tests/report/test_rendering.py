@@ -9,14 +9,15 @@ from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
 from rerail.cli.output import FormatOption, OutputOption, emit
-from rerail.report import Excerpt, Heading, Rate, Report, Sentence, Table, rate_table, render
+from rerail.report import Command, Excerpt, Heading, Rate, Report, Sentence, Table, rate_table, render
 
 HOSTILE = "\x1b[2J\x9b\u202e\ud800<script>alert(1)</script> [red]![a](http://x.test/a) | ``` \n# *b* &amp;"
 
 
 def saying(text, *charts):
     table = Table([text, "N"], [[text, 1200], ["other", None]])
-    return Report(text, [Heading(text), Sentence(text), table, Excerpt(text, text, text, text), *charts], {"t": text})
+    blocks = [Heading(text), Sentence(text), table, Excerpt(text, text, text, text), Command(text), *charts]
+    return Report(text, blocks, {"t": text})
 
 
 def tags(html):
@@ -53,6 +54,20 @@ def test_a_page_has_its_charts_inside():
     found = tags(render(saying("title", *charts), "html"))
     assert found.count("svg") == 2
     assert not {"script", "link", "img"} & set(found)
+
+
+def test_a_bar_stands_where_its_value_is_on_the_scale():
+    page = render(Report("", [Table(["Arm"], [["a"]], spans=[(0.1, -0.1, 0.3, True)])], {}), "html")
+    assert "<span>-10%</span><span>30%</span>" in page and 'cx="50.0%"' in page
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "html"])
+def test_a_command_keeps_its_lines_and_writing_its_spaces_and_joiners(format, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    command = "vllm serve a/model-with-a-long-name --kv-cache-dtype fp8_e4m3 \\\n  --api-key $KEY"
+    writing = "10\xa0km\u3000می\u200cروم 👩\u200d💻"
+    shown = render(Report("", [Sentence(writing), Command(command)], {}), format, terminal=True)
+    assert command in shown and writing in shown
 
 
 def test_text_shows_the_onset_and_the_rates():

@@ -1,15 +1,15 @@
 """Rates, intervals and the four output formats, for every command that reports. Importing it loads nothing heavy."""
 
-from rerail.guard.masking import printable
-from rerail.report.document import Block, Excerpt, Heading, Report, Sentence, Table, rate_table, sections
+from rerail.report.document import Block, Command, Excerpt, Heading, Report, Sentence, Table, rate_table, sections
 from rerail.report.formats import Format, render
 from rerail.report.lengths import BUCKETS, bucket_of
 from rerail.report.rates import Rate
-from rerail.report.words import counted, percent
+from rerail.report.words import counted, percent, printable
 
 __all__ = [
     "BUCKETS",
     "Block",
+    "Command",
     "Excerpt",
     "Format",
     "Heading",

@@ -25,7 +25,7 @@ class Sentence:
 
 @dataclass(frozen=True)
 class Table:
-    """In HTML, a chart beside it shows either the `spans` or the `shares` of its rows."""
+    """In HTML, each row ends in a bar that shows either its `spans` or its `shares`."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[str | int | None]]
@@ -53,7 +53,14 @@ class Excerpt:
     after: str
 
 
-Block = Heading | Sentence | Table | Excerpt
+@dataclass(frozen=True)
+class Command:
+    """Lines for a shell. Every format keeps them so that they can be pasted."""
+
+    text: str
+
+
+Block = Heading | Sentence | Table | Excerpt | Command
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import re
 
-from rerail.guard.masking import printable
-from rerail.report.document import ONSET_MARK, Block, Excerpt, Heading, Report, Sentence
+from rerail.report.document import ONSET_MARK, Block, Command, Excerpt, Heading, Report, Sentence
+from rerail.report.words import printable
 
 # Markup anywhere, what would begin a list, and what a forge would turn into a link.
 _ACTIVE = re.compile(r"[\\`*_\[\]<>|#&~$@]|^[-+]|(?<=\d)[.)](?= )|:(?=//)|(?<=www)\.")
@@ -21,6 +21,8 @@ def _block(block: Block) -> str:
     if isinstance(block, Excerpt):
         quote = _fenced(block.before + ONSET_MARK + block.after) if block.before or block.after else ""
         return "\n\n".join(filter(None, [f"**{_escaped(block.title)}**", _escaped(block.detail), quote]))
+    if isinstance(block, Command):
+        return _fenced(block.text, "sh")
     header, *body = ([_escaped(cell) for cell in row] for row in [block.columns, *block.cells])
     rule = ["--:" if numeric else "---" for numeric in block.numeric]
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *body])
@@ -30,6 +32,6 @@ def _escaped(text: str) -> str:
     return _ACTIVE.sub(r"\\\g<0>", printable(text).strip())
 
 
-def _fenced(text: str) -> str:
+def _fenced(text: str, language: str = "text") -> str:
     fence = "`" + max(["``", *re.findall("`+", text)], key=len)
-    return "\n".join([fence + "text", printable(text, keep="\n\t"), fence])
+    return "\n".join([fence + language, printable(text, keep="\n\t"), fence])

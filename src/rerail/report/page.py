@@ -1,13 +1,13 @@
 """A report as one HTML file, with no script and nothing to fetch."""
 
-from collections.abc import Iterable
 from html import escape
 from importlib.resources import files
 
-from rerail.guard.masking import printable
-from rerail.report.charts import as_svg
-from rerail.report.document import Block, Excerpt, Heading, Report, Sentence, Table
+from rerail.report import charts
+from rerail.report.document import Block, Command, Excerpt, Heading, Report, Sentence, Table
+from rerail.report.words import printable
 
+_LAYOUT = "\n\t"
 _STYLE = files("rerail.report").joinpath("page.css").read_text(encoding="utf-8")
 
 
@@ -39,21 +39,39 @@ def _block(block: Block) -> str:
     if isinstance(block, Sentence):
         return f'<p class="{block.tone}">{_escaped(block.text)}</p>'
     if isinstance(block, Excerpt):
-        before, after = (_escaped(text, keep="\n\t") for text in (block.before, block.after))
+        before, after = (_escaped(text, keep=_LAYOUT) for text in (block.before, block.after))
         quote = f"<pre><span>{before}</span><mark>{after}</mark></pre>" if before or after else ""
         return f"<article><h3>{_escaped(block.title)}</h3><p>{_escaped(block.detail)}</p>{quote}</article>"
-    return f"<figure>{_table(block)}{as_svg(block)}</figure>" if block.spans or block.shares else _table(block)
+    if isinstance(block, Command):
+        return f"<pre><code>{_escaped(block.text, keep=_LAYOUT)}</code></pre>"
+    return f"<figure>{_table(block)}{_caption(block)}</figure>" if block.spans or block.shares else _table(block)
 
 
 def _table(table: Table) -> str:
-    classes = [' class="figure"' if numeric else "" for numeric in table.numeric]
+    """On a narrow screen the cells of a row flow like words, and each shows its `data-column`."""
+    names = [_escaped(name) for name in table.columns]
+    classes = ["figure" if numeric else "text" for numeric in table.numeric]
+    head = "".join(f'<th class="{kind}">{name}</th>' for kind, name in zip(classes, names, strict=True))
+    rows = [
+        "".join(
+            f'<td class="{kind}" data-column="{name}">{_escaped(cell)}</td>'
+            for kind, name, cell in zip(classes, names, cells, strict=True)
+        )
+        for cells in table.cells
+    ]
+    if table.spans or table.shares:
+        left, right = (f"<span>{100 * end:g}%</span>" for end in charts.scale(table))
+        head += f'<th class="bar"><div>{left}{right}</div></th>'
+        rows = [f'{row}<td class="bar">{bar}</td>' for row, bar in zip(rows, charts.bars(table), strict=True)]
+    body = "\n".join(f"<tr>{row}</tr>" for row in rows)
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 
-    def row(tag: str, cells: Iterable[str]) -> str:
-        pairs = zip(classes, cells, strict=True)
-        return "<tr>" + "".join(f"<{tag}{kind}>{_escaped(cell)}</{tag}>" for kind, cell in pairs) + "</tr>"
 
-    head, body = row("th", table.columns), "\n".join(row("td", cells) for cells in table.cells)
-    return f'<div class="table"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
+def _caption(table: Table) -> str:
+    if table.spans:
+        return "<figcaption>A dot is the value, and its band the interval. The line marks zero.</figcaption>"
+    keys = (f'<span class="series-{at % 4}">■</span> {_escaped(name)}' for at, name in enumerate(table.columns[1:]))
+    return f"<figcaption>{' '.join(keys)}</figcaption>"
 
 
 def _escaped(text: str, keep: str = "") -> str:

@@ -1,4 +1,17 @@
-"""Numbers as they are shown."""
+"""Numbers and text as they are shown."""
+
+from rerail.guard import masking
+
+# Python does not call these printable, but healthy text has them: wide and fixed spaces, the soft hyphen, joiners,
+# and the marks of direction that override nothing.
+_PART_OF_WRITING = "".join(
+    map(chr, [0xA0, 0xAD, 0x61C, 0x1680, *range(0x2000, 0x2010), 0x202F, 0x205F, 0x2060, 0x3000])
+)
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spells out control characters, but for those in `keep`. Ordinary writing looks as it does to its reader."""
+    return masking.printable(text, keep + _PART_OF_WRITING)
 
 
 def percent(share: float) -> str:
