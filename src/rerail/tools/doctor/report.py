@@ -7,7 +7,7 @@ from importlib.metadata import version
 from rerail.guard.detection import detect
 from rerail.guard.masking import masked
 from rerail.guard.wire.events import Json
-from rerail.report import Block, Excerpt, Heading, Report, Sentence, Table, percent
+from rerail.report import Block, Command, Excerpt, Heading, Report, Sentence, Table, percent
 from rerail.tools.doctor.findings import HINT, Case, Cause, Note
 from rerail.tools.doctor.result import Result
 
@@ -28,7 +28,7 @@ def report_of(result: Result) -> Report:
     if steps:
         blocks.append(Heading("Next"))
     for step in steps:
-        blocks += [Sentence(f"{step.subject}:", "note"), *map(Sentence, step.reason.splitlines())]
+        blocks += [Sentence(f"{step.subject}:", "note"), Command(step.reason)]
     for title, notes in (("Ruled out", result.ruled_out), ("Not tested", result.not_tested)):
         if notes:
             blocks += [Heading(title), Table(["What", "Why"], [[note.subject, note.reason] for note in notes])]
