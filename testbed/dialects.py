@@ -82,10 +82,11 @@ def openai_stream(replies, body):
     """One reply a choice, interleaved."""
     options = body["stream_options"] if isinstance(body.get("stream_options"), dict) else {}
     envelope = _envelope(body, "chat.completion.chunk")
-    streams, tokens = [_chat_choices(reply, body, index) for index, reply in enumerate(replies)], 0
+    streams, counts = [_chat_choices(reply, body, index) for index, reply in enumerate(replies)], [0] * len(replies)
     while steps := [step for stream in streams if (step := next(stream, None))]:
         for choice, new_tokens in steps:
-            tokens += new_tokens
+            counts[choice["index"]] += new_tokens
+            tokens = counts[choice["index"]]  # running figures count one choice
             chunk = envelope | {"choices": [choice]}
             if options.get("continuous_usage_stats"):
                 chunk["usage"] = _usage(tokens)
@@ -94,7 +95,7 @@ def openai_stream(replies, body):
             yield sse(chunk)
     if replies[0].ends:
         if options.get("include_usage"):
-            yield sse(envelope | {"choices": [], "usage": _usage(tokens)})
+            yield sse(envelope | {"choices": [], "usage": _usage(sum(counts))})
         yield b"data: [DONE]\n\n"
 
 

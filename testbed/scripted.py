@@ -16,6 +16,7 @@ class Seen:
     body: dict
     headers: dict
     raw: bytes
+    query: str = ""
     closed: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def was_aborted(self):
@@ -47,7 +48,7 @@ class Scripted:
             body = json.loads(raw)
         except ValueError:
             body = None
-        seen = Seen("/" + request.match_info["path"], body, dict(request.headers), raw)
+        seen = Seen("/" + request.match_info["path"], body, dict(request.headers), raw, request.query_string)
         if not serves(self.engine, seen.path):
             self.others.append(seen)
             page = self.pages.get(seen.path)

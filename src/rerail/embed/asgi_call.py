@@ -18,6 +18,7 @@ SendMessage = Callable[[Message], Awaitable[None]]
 App = Callable[[Scope, Receive, SendMessage], Awaitable[None]]
 
 _GRACE = 0.5  # seconds for an application to notice a disconnect, before it is cancelled
+_READ_AHEAD = 16  # pieces of the body that wait for a slow client, before the application has to
 _FORWARDED_SILENCE = 1800  # seconds
 
 
@@ -25,7 +26,7 @@ class AppCall:
     """One call of the application, which is told of a disconnect just as a server would tell it."""
 
     def __init__(self, app: App, scope: Scope, request: Send | Probe) -> None:
-        self.events: asyncio.Queue[Opened | Data | Ended] = asyncio.Queue(1)
+        self.events: asyncio.Queue[Opened | Data | Ended] = asyncio.Queue(_READ_AHEAD)
         self._body: bytes | None = request.body
         self._complete = False
         self._disconnected = asyncio.Event()
@@ -71,18 +72,17 @@ class AppCall:
                 await self._put(Ended())
 
     async def _put(self, event: Opened | Data | Ended) -> None:
-        if self._disconnected.is_set():
-            await asyncio.sleep(0)  # lets an application that only ever sends be cancelled
-        else:
+        if not self._disconnected.is_set():
             await self.events.put(event)
 
     def close(self) -> None:
         """An application that has sent its whole response goes on to its background tasks."""
-        self._disconnected.set()
-        if self.events.full():  # frees an application that waits to send
+        # An application that waits to send is freed first, so that the disconnect finds it generating, and ends that.
+        if self.events.full():
             self.events.get_nowait()
-        else:  # and a driver that waits to read
-            self.events.put_nowait(Ended())
+        else:
+            self.events.put_nowait(Ended())  # for a driver that waits to read
+        self._disconnected.set()
         if not self._complete:
             asyncio.get_running_loop().call_later(_GRACE, self.task.cancel)
 

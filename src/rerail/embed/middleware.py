@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import importlib.util
 import inspect
 import os
 from pathlib import Path
@@ -78,10 +77,10 @@ def _configured() -> dict[str, Any]:
 @functools.cache
 def _counters() -> Counters | None:
     """Adds the counters to the registry that vLLM, like most applications, serves at `/metrics`."""
-    if not importlib.util.find_spec("prometheus_client"):
+    try:
+        from prometheus_client import REGISTRY
+    except ImportError:
         return None
-    from prometheus_client import REGISTRY
-
     counters = Counters(REGISTRY)
     log.addFilter(counters.count_error)
     return counters

@@ -102,10 +102,10 @@ class Exchange:
 
     def is_slow(self, event: Event) -> bool:
         """Whether an event may take so long to handle that other streams on the same event loop would feel it."""
-        if isinstance(event, Start):
-            return len(event.body) > _SLOW_REQUEST or self._guard.options.clean_history
+        if self.state is State.NEW:
+            return isinstance(event, Start) and (len(event.body) > _SLOW_REQUEST or self._guard.options.clean_history)
         size = self._held_bytes + (len(event.chunk) if isinstance(event, Data) else 0)
-        return self._guarded and (size > _SLOW_REPLY or len(self._start.body) > _SLOW_REQUEST)
+        return self.state is not State.PASSTHROUGH and (size > _SLOW_REPLY or len(self._start.body) > _SLOW_REQUEST)
 
     def outcome(self) -> Outcome | None:
         """Sums up a finished exchange. Returns None if no reply was judged, which is neither healthy nor failed."""

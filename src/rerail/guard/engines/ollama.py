@@ -28,7 +28,7 @@ class Ollama(Engine):
         return model or super().checkpoint()  # it loads whichever model a request names
 
     def builds_whole_from_stream(self, request: ClientRequest) -> bool:
-        return request.path in OLLAMA_PATHS
+        return request.path in OLLAMA_PATHS and bool(self.version)  # of a real Ollama, not another server of its API
 
     def build_retry(self, server: Server, request: ClientRequest, retry: Retry, salt: str) -> Probing[Request | None]:
         # A client of Ollama's own API stays on it, since other options would reload the model.
