@@ -21,7 +21,7 @@ ERRORS += (httpx.TransportError, httpx2.TransportError)  # for a connection that
 
 
 def _http():
-    return httpx2.AsyncClient(verify=False, timeout=120)  # loading certificates would take most of a test's time
+    return httpx2.AsyncClient(verify=False, timeout=600)  # loading certificates would take most of a test's time
 
 
 @dataclass
@@ -120,7 +120,7 @@ async def messages(ask, got):
     request = {"model": ask.model, "max_tokens": ask.max_tokens, "messages": ask.messages}
     request["extra_body"] = ask.body(tools=tools)
     async with anthropic.AsyncAnthropic(
-        base_url=ask.url, api_key="client-key", max_retries=0, http_client=_http(), timeout=120
+        base_url=ask.url, api_key="client-key", max_retries=0, http_client=_http(), timeout=600
     ) as sdk:
         if ask.stream:
             blocks, still_open, kinds = 0, set(), []
@@ -158,7 +158,8 @@ def _item_text(item):
 async def _follow_response(stream, got):
     deltas, done, numbers = [], [], []
     async for event in stream:
-        numbers.append(getattr(event, "sequence_number", None))
+        if event.type != "response.in_progress":  # as a keep-alive, it repeats the last number
+            numbers.append(getattr(event, "sequence_number", None))
         if event.type == "response.output_item.added":
             assert event.output_index in (None, len(deltas))  # llama.cpp leaves it out
             deltas.append("")

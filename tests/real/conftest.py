@@ -1,11 +1,13 @@
 """Real engines. vLLM and SGLang are slow to start, so each starts once. The others start once a file."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
 from testbed import install, servers
 
+SLOW_ENGINES = ("vllm", "sglang")
 THINK_TEMPLATE = Path(__file__).with_name("think.jinja")
 # For vLLM and SGLang. The model thinks only when a request says `enable_thinking`.
 SHARED_FLAGS = (
@@ -28,10 +30,16 @@ Tools: {{ .Tools }}<|im_end|>
 '''
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(items):
+    """With `--dist loadgroup`, one worker gets all the tests of a slow engine, or else all those of a file."""
     for item in items:
+        group = item.nodeid.partition("::")[0]
         if item.path.parent.name == "real":
             item.add_marker("real")
+            parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+            group = next((name for name in SLOW_ENGINES if name in (*item.fixturenames, *parameters)), group)
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session")
@@ -46,6 +54,20 @@ def sglang():
     calling = ("--tool-call-parser", "qwen")
     with servers.sglang(*SHARED_FLAGS, *calling, "--tokenizer-path", install.thinking_tokenizer()) as url:
         yield url
+
+
+class Served(NamedTuple):
+    engine: str
+    direct: str  # the engine's URL
+    url: str  # the guard's
+
+
+@pytest.fixture(scope="session", params=SLOW_ENGINES)
+def served(request):
+    """An engine behind `rerail serve URL`, with no other option."""
+    direct = request.getfixturevalue(request.param)
+    with servers.rerail(direct) as (url, _):
+        yield Served(request.param, direct, url)
 
 
 @pytest.fixture(scope="module")

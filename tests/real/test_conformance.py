@@ -6,18 +6,19 @@ import pytest
 
 from rerail import detect
 from tests.clients import APIS, say
+from tests.real.asking import CHAT_APIS, CITY, GREEDY, SHOWN_CALL, THINKING
 
-GREEDY = {"temperature": 0}
 # A small model goes on with any pattern that it is shown.
 VERSE = "Rain, rain, go away,\n"
 RUT = [{"role": "user", "content": "Sing."}, {"role": "assistant", "content": VERSE * 12}]
-CITY = {"type": "object", "properties": {"city": {"type": "string", "enum": ["Paris"]}}, "required": ["city"]}
 CALL = {
     "type": "object",
     "properties": {"name": {"const": "get_weather"}, "arguments": CITY},
     "required": ["name", "arguments"],
 }
 PAIRS = [("llamacpp", api) for api in APIS if not api.startswith("api_")] + [("ollama", api) for api in APIS]
+# Their loops are in test_healing.py, which sends them together to save time.
+SLOW_PAIRS = [("vllm", api) for api in APIS if not api.startswith("api_")] + [("sglang", api) for api in APIS]
 
 both_ways = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
@@ -35,12 +36,12 @@ def assert_retried(got):
     assert got.note["action"] == "healed" or got.reason == "length"
 
 
-@pytest.mark.parametrize(("engine", "api"), PAIRS)
+@pytest.mark.parametrize(("engine", "api"), PAIRS + SLOW_PAIRS)
 @both_ways
 async def test_a_healthy_reply_is_the_engines_own(request, guard_for, engine, api, stream):
     setup = await guard_for(request.getfixturevalue(engine))
     asking = {"prompt": "The capital of France is", "stream": stream, "sampling": GREEDY, "max_tokens": 8}
-    await say(api, setup.direct, **asking)  # a cold cache can change greedy text
+    await say(api, setup.direct, **asking | {"max_tokens": 1})  # a cold cache can change greedy text
     direct, guarded = await say(api, setup.direct, **asking), await say(api, setup.url, **asking)
     assert guarded == direct and guarded.content and guarded.reason
     assert not await setup.incidents()
@@ -66,7 +67,7 @@ async def test_a_real_loop_is_stopped_or_healed(request, guard_for, engine, api,
 
 @pytest.mark.parametrize(
     ("engine", "api"),
-    [(e, api) for e in ("thinking_llamacpp", "ollama") for api in ("chat", "messages", "responses")]
+    [(engine, api) for engine in ("thinking_llamacpp", "ollama", "vllm", "sglang") for api in CHAT_APIS]
     + [("ollama", "api_chat")],
 )
 @both_ways
@@ -74,6 +75,8 @@ async def test_reasoning_is_closed_at_its_limit(request, guard_for, engine, api,
     setup = await guard_for(request.getfixturevalue(engine), max_reasoning=6)
     think = {"api_chat": {"think": True}, "messages": {"thinking": {"type": "enabled", "budget_tokens": 1024}}}
     asking = {"model": "open", "sampling": GREEDY, "max_tokens": 30, "extra": think.get(api, {})}
+    if engine in ("vllm", "sglang"):
+        asking |= {"model": "m", "max_tokens": 16, "extra": THINKING[api]}
     got = await say(api, setup.url, "Describe a lighthouse in detail.", stream=stream, **asking)
     assert (got.note["kind"], got.note["action"], got.note["retries"]) == (
         "long-reasoning",
@@ -97,9 +100,7 @@ async def test_a_real_tool_call_arrives_whole(request, guard_for, engine, api, f
     setup = await guard_for(request.getfixturevalue(engine))
     if engine != "ollama":
         forced = forced | {"chat_template_kwargs": {"enable_thinking": False}}
-    shown = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Paris"}}\n</tool_call>'
-    history = [{"role": "user", "content": "Weather in Paris?"}, {"role": "assistant", "content": shown}]
-    asking = {"model": "open", "tools": CITY, "sampling": GREEDY, "max_tokens": 80, "extra": forced, "history": history}
-    got = await say(api, setup.url, "Weather in Paris?", stream=stream, **asking)
+    asking = {"model": "open", "tools": CITY, "sampling": GREEDY, "max_tokens": 80, "extra": forced}
+    got = await say(api, setup.url, "Weather in Paris?", stream=stream, history=SHOWN_CALL, **asking)
     assert [(name, json.loads(arguments)) for name, arguments in got.calls[:1]] == [("get_weather", {"city": "Paris"})]
     assert got.note is None
