@@ -12,7 +12,7 @@ from rerail.report import Rate, percent
 from rerail.report.rates import ALPHA
 from rerail.tools.compare.figures import FAILED, RIGHT, Figures
 from rerail.tools.compare.forecast import detectable
-from rerail.tools.compare.gate import rulings_on, verdict_of
+from rerail.tools.compare.gate import conclusion_of, rulings_on
 from rerail.tools.compare.intervals import paired_difference, rate_of
 
 ACCURACY = 0.7  # of every arm
@@ -77,7 +77,7 @@ def gate_fails(world, rates, runs):
             first, *others = world.replies(random, true_rates)
             for arm, other in zip(arms[1:], others, strict=True):
                 arm.differences[measure] = difference(first, other, alpha)
-        failed += verdict_of(list(rulings_on(arms, None))) == "fail"
+        failed += conclusion_of(list(rulings_on(arms, None)), []).found
     return failed / runs
 
 

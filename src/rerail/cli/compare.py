@@ -122,5 +122,6 @@ def compare(
         give_up("Interrupted. The same command goes on from here.")
     figures = figures_of(run.arms)
     rulings = list(gate.rulings_on(figures, max_rate))
-    emit(report_of(run, figures, rulings), format, output)
-    raise typer.Exit(gate.EXIT_STATUS[gate.verdict_of(rulings)])
+    conclusion = gate.conclusion_of(rulings, run.doubts)
+    emit(report_of(run, figures, rulings, conclusion), format, output)
+    raise typer.Exit(conclusion.status)

@@ -1,3 +1,5 @@
+import sys
+import traceback
 from typing import Any, NoReturn
 
 import typer
@@ -14,6 +16,13 @@ def give_up(message: str) -> NoReturn:
 
 class Commands(TyperGroup):
     """Turns a `ToolError` of any command into its message and exit status 2."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().main(*args, **kwargs)
+        except Exception:  # Python's own status 1 would say that something was found
+            traceback.print_exc()
+            sys.exit(COULD_NOT)
 
     def invoke(self, ctx: Any) -> Any:
         try:

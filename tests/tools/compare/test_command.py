@@ -61,7 +61,7 @@ async def test_a_cure_must_not_cost_right_answers(serving, compare, home):
     assert result.exit_code == 1 and "fewer right answers" in result.data["findings"][1]
 
 
-@pytest.mark.parametrize(("prompts", "status", "note"), [(10, 0, "come from 1 prompt"), (1, 1, "1 prompt alone")])
+@pytest.mark.parametrize(("prompts", "status", "note"), [(10, 2, "come from 1 prompt"), (1, 1, "1 prompt alone")])
 async def test_repeats_of_one_prompt_prove_nothing_about_others(serving, compare, home, prompts, status, note):
     (home / "prompts.txt").write_text("".join(f"Question {n}\n" for n in range(prompts)))
     server = await serving(lambda seen: LOOPS if (seen.body["model"], asked(seen)) == ("b", "Question 0") else FINE)
@@ -70,7 +70,7 @@ async def test_repeats_of_one_prompt_prove_nothing_about_others(serving, compare
     assert note in " ".join(result.data["notes"])
 
 
-@pytest.mark.parametrize(("limit", "status"), [([], 0), (["--max-rate", "25%"], 0), (["--max-rate", "0.2"], 1)])
+@pytest.mark.parametrize(("limit", "status"), [([], 1), (["--max-rate", "80%"], 0), (["--max-rate", "0.2"], 1)])
 async def test_one_arm_is_held_to_its_limit(serving, compare, limit, status):
     assert (await compare((await serving(LOOPS, FINE)).url, *limit, samples=4)).exit_code == status
 
@@ -87,10 +87,10 @@ async def test_errors_strays_and_limits_are_counted_apart(serving, compare):
 async def test_a_run_goes_on_where_its_server_died(serving, compare, home, monkeypatch):
     monkeypatch.setattr("rerail.tools.compare.sending.ERRORS_IN_A_ROW", 2)
     server = await serving(LOOPS, FINE, FINE, Reply("Down.", status=503))
-    broken = await compare(server.url, "--concurrency", 1, samples=8)
+    broken = await compare(server.url, "--max-rate", "50%", "--concurrency", 1, samples=8)
     assert broken.exit_code == 2 and "unfinished, at 5 of 8" in broken.stdout and len(files_in(home)) == 1
     server.replies, server.seen = [FINE], []
-    resumed = await compare(server.url, "--concurrency", 1, samples=8)
+    resumed = await compare(server.url, "--max-rate", "50%", "--concurrency", 1, samples=8)
     assert (resumed.exit_code, counts(resumed.data["arms"][0]), len(server.seen)) == (0, (8, 1, 0), 5)
     assert "Took 3 replies" in resumed.stderr and files_in(home) == []
 
@@ -155,7 +155,11 @@ async def test_a_running_guard_is_told_its_mode(serving, compare):
     guard = await serving(FINE)
     guard.pages["/rerail/health"] = {"status": "ok"}
     result = await compare(guard.url, "mode=heal", samples=1)
-    assert {seen.headers["X-Rerail-Mode"] for seen in guard.seen} == {"off", "heal"} and "switched off" in result.stderr
+    assert {seen.headers["X-Rerail-Mode"] for seen in guard.seen} == {
+        "off",
+        "heal",
+    }
+    assert "asked to stay off" in result.stderr
 
 
 async def test_a_key_goes_only_to_its_server(serving, compare):

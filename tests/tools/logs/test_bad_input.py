@@ -192,8 +192,8 @@ def test_a_reply_that_a_servers_log_cuts_off_is_counted(log):
 
 def test_a_bug_in_a_reader_is_not_blamed_on_the_file(log, monkeypatch):
     monkeypatch.setattr(bodies, "counts_in", None)
-    with pytest.raises(TypeError):
-        rerail("scan", log(CLEAN))
+    result = rerail("scan", log(CLEAN))
+    assert result.exit_code == 2 and "TypeError" in result.stderr
 
 
 @pytest.mark.parametrize("format", ["text", "json", "markdown", "html"])

@@ -35,6 +35,7 @@ class Arm(Struct, frozen=True, omit_defaults=True):
     mode: Mode = "off"
     changes: Json = {}
     engine: str = ""
+    checkpoint: str = ""  # behind the model's name, as far as the server tells
 
 
 class Live(NamedTuple):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from statistics import fmean
 
 from rerail.guard.detection import KINDS
 from rerail.report import BUCKETS, Rate, bucket_of
@@ -34,6 +35,8 @@ class Figures:
     by_length: dict[str, Rates] = field(default_factory=dict)
     by_suite: dict[str, Rates] = field(default_factory=dict)
     differences: dict[str, Difference] = field(default_factory=dict)  # from the first arm, by measure
+    worst_rate: Rate = field(default_factory=Rate)  # of failures, if every error hid one
+    worst_difference: Difference | None = None  # in failures, if there were errors and all went against this arm
 
 
 def figures_of(arms: Sequence[Measured | Published]) -> list[Figures]:
@@ -45,7 +48,10 @@ def figures_of(arms: Sequence[Measured | Published]) -> list[Figures]:
         names[name] += 1
         figures.append(_figures(name if names[name] == 1 else f"{name} ({names[name]})", arm, measures))
     for other in figures[1:]:
-        other.differences = _differences(figures[0], other, ALPHA / (len(arms) - 1))
+        alpha = ALPHA / (len(arms) - 1)
+        other.differences = _differences(figures[0], other, alpha)
+        if isinstance(arms[0], Measured) and isinstance(other.source, Measured):
+            other.worst_difference = _worst_difference(arms[0], other.source, alpha)
     return figures
 
 
@@ -71,7 +77,13 @@ def _figures(name: str, arm: Measured | Published, measures: dict[str, Measure])
         return {label: rates(part) for label, part in parts.items() if part}
 
     by_length = by(BUCKETS, lambda reply: bucket_of(arm.context_of(reply)))
-    return Figures(name, arm, rates(arm.replies), by_length, by(arm.settings.suites, lambda reply: reply.origin))
+    by_suite = by(arm.settings.suites, lambda reply: reply.origin)
+    worst_rate = _rate(arm, list(arm.results.values()), _may_have_failed)
+    return Figures(name, arm, rates(arm.replies), by_length, by_suite, worst_rate=worst_rate)
+
+
+def _may_have_failed(result: Result) -> bool:
+    return bool(result.failure or result.error)
 
 
 def _rate(arm: Measured, replies: list[Result], measure: Measure) -> Rate:
@@ -96,7 +108,16 @@ def _differences(first: Figures, second: Figures, alpha: float) -> dict[str, Dif
     pairs, differences = pairs_of(first.source, second.source), {}
     for key, measure in MEASURES.items():
         marks = ((_group(first.source, one), measure(one), measure(other)) for one, other in pairs)
-        scores = ((group, other - one) for group, one, other in marks if one is not None and other is not None)
-        if difference := paired_difference(scores, alpha):
-            differences[key] = difference._replace(p=difference.p and min(1, difference.p * ALPHA / alpha))
+        known = [(group, one, other) for group, one, other in marks if one is not None and other is not None]
+        if difference := paired_difference(((group, other - one) for group, one, other in known), alpha):
+            p, baseline = difference.p and min(1, difference.p * ALPHA / alpha), fmean(one for _, one, _ in known)
+            differences[key] = difference._replace(p=p, baseline=baseline)
     return differences
+
+
+def _worst_difference(first: Measured, second: Measured, alpha: float) -> Difference | None:
+    if not (first.errors or second.errors):
+        return None
+    pairs = ((first.results[index], other) for index, other in second.results.items() if index in first.results)
+    scores = ((_group(first, one), _may_have_failed(other) - bool(one.failure)) for one, other in pairs)
+    return paired_difference(scores, alpha)

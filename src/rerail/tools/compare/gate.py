@@ -3,24 +3,30 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from rerail.report import counted, percent
+from rerail.report import Rate, counted, percent
 from rerail.tools.compare.figures import FAILED, LIMITED, RIGHT, Figures
+from rerail.tools.compare.intervals import Difference
 from rerail.tools.compare.saved import Measured
+from rerail.tools.status import Conclusion
 
 Verdict = Literal["pass", "fail", "inconclusive"]
-EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 2}
-MOST_ERRORS = 0.05  # of an arm's requests; they may hide failures
+MOST_ERRORS = 0.05  # of an arm's requests; beyond it, the rest no longer stands for the workload
+_WORRYING = 0.1  # a loss this large is no pass, even if chance could explain it
+_MOST = 0.5  # no build may fail this often, and no sample that allows such a loss can pass one
+_WHAT = {FAILED: "failures", RIGHT: "right answers", LIMITED: "length-limited replies"}
 
 
 class Ruling(NamedTuple):
     verdict: Verdict
     sentence: str
     good: bool = False  # more than a pass
+    doubt: str = ""  # why it is inconclusive, for the headline
 
 
-def verdict_of(rulings: Sequence[Ruling]) -> Verdict:
-    verdicts = {ruling.verdict for ruling in rulings}
-    return "fail" if "fail" in verdicts else "inconclusive" if "inconclusive" in verdicts else "pass"
+def conclusion_of(rulings: Sequence[Ruling], doubts: Sequence[str]) -> Conclusion:
+    """`doubts` are those of the run as a whole."""
+    found = any(ruling.verdict == "fail" for ruling in rulings)
+    return Conclusion(found, [*(ruling.doubt for ruling in rulings if ruling.doubt), *doubts])
 
 
 def rulings_on(arms: Sequence[Figures], max_rate: float | None) -> Iterator[Ruling]:
@@ -30,10 +36,16 @@ def rulings_on(arms: Sequence[Figures], max_rate: float | None) -> Iterator[Ruli
             if measure in arm.differences:
                 yield _on_a_difference(arms[0], arm, measure)
     for arm in arms:
-        if isinstance(arm.source, Measured):
-            if arm.rates[FAILED].replies and (max_rate is not None or len(arms) == 1):
-                yield _on_a_rate(arm, max_rate)
-            yield from _on_errors(arm.name, arm.source)
+        if not isinstance(arm.source, Measured):
+            continue
+        limit = max_rate
+        if limit is None and len(arms) == 1:
+            limit = 0
+        elif limit is None and arm is not arms[0] and arm.rates[FAILED].value > _MOST:  # as bad as the first, perhaps
+            limit = _MOST
+        if limit is not None and arm.rates[FAILED].replies:
+            yield _on_a_rate(arm, limit)
+        yield from _on_errors(arm, arm.source, limit)
 
 
 def points(share: float, *, signed: bool = True) -> str:
@@ -42,48 +54,67 @@ def points(share: float, *, signed: bool = True) -> str:
     return f"{100 * share:+.{digits}f}" if signed and share else f"{100 * abs(share):.{digits}f}"
 
 
+def _verdict_on_a_difference(difference: Difference, measure: str) -> Verdict:
+    if measure == RIGHT:  # often only a few of the samples have an answer
+        return "fail" if difference.high < 0 else "inconclusive" if difference.value <= -_WORRYING else "pass"
+    if difference.low > 0:
+        return "fail"
+    return "inconclusive" if difference.value >= _WORRYING or difference.high > _MOST else "pass"
+
+
+def _verdict_on_a_rate(rate: Rate, limit: float) -> Verdict:
+    """No sample can show that a rate is 0, so that limit speaks of the sample itself."""
+    if rate.value > limit:
+        return "fail"
+    return "inconclusive" if 0 < limit < rate.high else "pass"
+
+
 def _on_a_difference(first: Figures, arm: Figures, measure: str) -> Ruling:
-    what = {FAILED: "failures", RIGHT: "right answers", LIMITED: "length-limited replies"}[measure]
-    value, low, high, *_ = arm.differences[measure]
-    rates = f"{percent(arm.rates[measure].value)} against {percent(first.rates[measure].value)}"
+    what, difference = _WHAT[measure], arm.differences[measure]
+    verdict, (value, low, high, *_) = _verdict_on_a_difference(difference, measure), difference
+    rates = f"{percent(round(difference.baseline + value, 12))} against {percent(difference.baseline)}"
+    figures = f"{rates}, or {points(value)} points (95% interval {points(low)} to {points(high)})"
+    if verdict == "inconclusive":
+        doubt = f"the samples are too few to compare the {what} of {arm.name}"
+        return Ruling(verdict, f"{arm.name} may be worse than {first.name} in {what}: {figures}.", doubt=doubt)
     if low <= 0 <= high:
         more, fewer = (points(bound, signed=False) for bound in (high, low))
         return Ruling(
-            "pass",
+            verdict,
             f"No difference found in {what} between {arm.name} and {first.name}: {rates}. "
             f"That excludes a rise of over {more} points, and a fall of over {fewer}.",
         )
-    worse = (low > 0) != (measure == RIGHT)
-    return Ruling(
-        "fail" if worse else "pass",
-        f"{arm.name} has {'more' if low > 0 else 'fewer'} {what} than {first.name}: {rates}, "
-        f"or {points(value)} points (95% interval {points(low)} to {points(high)}).",
-        good=not worse,
-    )
+    sentence = f"{arm.name} has {'more' if low > 0 else 'fewer'} {what} than {first.name}: {figures}."
+    return Ruling(verdict, sentence, good=verdict == "pass")
 
 
-def _on_a_rate(arm: Figures, limit: float | None) -> Ruling:
-    rate = arm.rates[FAILED]
+def _on_a_rate(arm: Figures, limit: float) -> Ruling:
+    rate, the_limit = arm.rates[FAILED], f"the limit of {100 * limit:g}%"
     found = f"{arm.name} failed in {rate.failures:,} of {counted(rate.replies, 'reply', 'replies')}: {rate}."
-    if limit is None:
-        return Ruling("pass", found, good=not rate.failures)
-    if rate.value > limit:
-        return Ruling("fail", f"{found} That is above the limit of {100 * limit:g}%.")
-    doubt = ", but the sample is too small to show that it stays so" if rate.high > limit else ""
-    return Ruling("pass", f"{found} That is within the limit of {100 * limit:g}%{doubt}.", good=not doubt)
+    verdict = _verdict_on_a_rate(rate, limit)
+    if verdict == "inconclusive":
+        doubt = f"the samples are too few to show that {arm.name} is within {the_limit}"
+        return Ruling(verdict, f"{found} The true rate may be above {the_limit}.", doubt=doubt)
+    if verdict == "pass":
+        return Ruling(verdict, f"{found} That is within {the_limit}." if limit else found, good=True)
+    reason = f"That is above {the_limit}." if limit else "To allow some failures, set --max-rate."
+    return Ruling(verdict, f"{found} {reason}")
 
 
-def _on_errors(name: str, arm: Measured) -> Iterator[Ruling]:
-    errors, sent = arm.errors, len(arm.results)
+def _on_errors(arm: Figures, measured: Measured, limit: float | None) -> Iterator[Ruling]:
+    errors, sent, samples = measured.errors, len(measured.results), measured.settings.samples
     if errors:
-        yield Ruling(
-            "inconclusive" if len(errors) > MOST_ERRORS * sent else "pass",
-            f"{name}: {len(errors):,} of {counted(sent, 'request')} ended in an error, and are in no rate. "
-            f"The last: {errors[-1].error}",
-        )
-    if sent < arm.settings.samples:
-        yield Ruling(
-            "inconclusive",
-            f"{name} is unfinished, at {sent:,} of {counted(arm.settings.samples, 'request')}. "
-            "To go on, run its command again.",
-        )
+        count = f"{len(errors):,} of {counted(sent, 'request')}"
+        sentence = f"{arm.name}: {count} ended in an error, and are in no rate. The last: {errors[-1].error}"
+        may_break_the_limit = limit is not None and _verdict_on_a_rate(arm.worst_rate, limit) != "pass"
+        if may_break_the_limit or len(errors) > MOST_ERRORS * sent:
+            yield Ruling("inconclusive", sentence, doubt=f"{count} to {arm.name} ended in an error")
+        else:
+            yield Ruling("pass", sentence)
+    worst = arm.worst_difference
+    if worst and _verdict_on_a_difference(worst, FAILED) != "pass":
+        sentence = f"If the errors all went against {arm.name}, it would fail {points(worst.value)} points more often."
+        yield Ruling("inconclusive", sentence, doubt=f"errors may hide a rise in the failures of {arm.name}")
+    if sent < samples:
+        doubt = f"{arm.name} is unfinished, at {sent:,} of {counted(samples, 'request')}"
+        yield Ruling("inconclusive", f"{doubt}. To go on, run its command again.", doubt=doubt)

@@ -39,6 +39,7 @@ class Difference(NamedTuple):
     high: float
     p: float | None = None  # two-sided
     pairs: int | None = None
+    baseline: float = 0  # the first rate, in the replies that were compared
 
 
 def rate_of(marks: Marks) -> Rate:
@@ -73,7 +74,7 @@ def unpaired_difference(first: Rate, second: Rate, alpha: float = ALPHA) -> Diff
     value = second.value - first.value
     below = hypot(second.value - second_low, first_high - first.value)
     above = hypot(second_high - second.value, first.value - first_low)
-    return Difference(value, value - below, value + above)
+    return Difference(value, value - below, value + above, baseline=first.value)
 
 
 def _grouped(marks: Marks) -> Counter[_Group]:

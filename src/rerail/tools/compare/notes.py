@@ -37,6 +37,8 @@ def _on_an_arm(name: str, arm: Measured) -> Iterator[str]:
             f"{name}: {percent(unfinished / len(replies))} of the replies met the token limit with nothing wrong yet. "
             "A higher --max-tokens may show more."
         )
+    if arm.arm.mode == "off" and (changed := sum(bool(reply.guard_action) for reply in replies)):
+        yield f"{name}: a guard changed {counted(changed, 'reply', 'replies')} all the same. Those count as failed."
     failed = [reply.group for reply in replies if reply.failure]
     if not arm.settings.suites and not arm.settings.few_prompts and len(failed) > 2 * len(set(failed)):
         yield f"{name}: its {len(failed):,} failures come from {counted(len(set(failed)), 'prompt')}."

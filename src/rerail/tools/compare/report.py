@@ -3,24 +3,30 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
 
 import msgspec
 
 from rerail.guard.wire.events import Json
 from rerail.report import Block, Excerpt, Report, Sentence, Table, percent, rate_table, sections
+from rerail.tools.compare.arms import Arm
 from rerail.tools.compare.figures import FAILED, LIMITED, MEASURES, RIGHT, STRAYS, Figures, Rates, kinds_in
-from rerail.tools.compare.gate import Ruling, points, verdict_of
+from rerail.tools.compare.gate import Ruling, points
 from rerail.tools.compare.notes import notes_on
 from rerail.tools.compare.run import Run
 from rerail.tools.compare.saved import Measured
 from rerail.tools.logs.source import omissions
+from rerail.tools.status import COULD_NOT, FOUND, NOTHING_FOUND, Conclusion
 
 _TITLES = {FAILED: "Failed", RIGHT: "Right", LIMITED: "Length-limited", STRAYS: "With a stray"}
-_SHOWN_EXAMPLES = 3  # of each arm
+_SHOWN_EXAMPLES, _SHOWN_WRONG = 3, 10  # of each arm
+_SHOWN_FILES = 3
 _EXAMPLES = 20  # of each arm, in JSON
+_VERDICTS = {NOTHING_FOUND: "pass", FOUND: "fail", COULD_NOT: "inconclusive"}
 
 
-def report_of(run: Run, arms: Sequence[Figures], rulings: Sequence[Ruling]) -> Report:
+def report_of(run: Run, arms: Sequence[Figures], rulings: Sequence[Ruling], conclusion: Conclusion) -> Report:
     notes = [*notes_on(run.settings, arms), *run.warnings]
     details = {
         "Rates": _rates(arms),
@@ -30,12 +36,16 @@ def report_of(run: Run, arms: Sequence[Figures], rulings: Sequence[Ruling]) -> R
         "By suite": _parts("Suite", [(arm.name, arm.by_suite) for arm in arms], (FAILED,)),
         "Tokens and errors": _costs(arms),
         "Examples": _examples(arms),
+        "Marked wrong": _wrong_answers(arms),
         "Setup": _setup(run, arms),
         "Not read": omissions(run.sources),
     }
-    blocks = [*map(_sentence, rulings), *(Sentence(note, "note") for note in notes), *sections(details)]
+    result = "Fail" if conclusion.found else "No arm failed the gate" if conclusion.doubts else "Pass"
+    headline = Sentence(conclusion.headline(result), "good" if conclusion.status == NOTHING_FOUND else "bad")
+    blocks = [headline, *map(_sentence, rulings), *(Sentence(note, "note") for note in notes), *sections(details)]
     data = {
-        "verdict": verdict_of(rulings),
+        "verdict": _VERDICTS[conclusion.status],
+        "doubts": conclusion.doubts,
         "findings": [ruling.sentence for ruling in rulings],
         "notes": notes,
         "arms": [_as_json(arm) for arm in arms],
@@ -116,19 +126,49 @@ def _examples(arms: Sequence[Figures]) -> Iterator[Block]:
             yield Excerpt(title, detail, example["before"], example["after"])
 
 
+def _wrong_answers(arms: Sequence[Figures]) -> Iterator[Block]:
+    rows = [
+        [arm.name, wrong["prompt"], wrong["expected"], wrong["answer"]]
+        for arm in arms
+        if isinstance(arm.source, Measured)
+        for wrong in _wrong_answers_of(arm.source)[:_SHOWN_WRONG]
+    ]
+    if rows:
+        yield Table(["Arm", "Prompt", "Expected", "The reply's end"], rows)
+        yield Sentence(f"These are the first {_SHOWN_WRONG} of each arm at most; --format json lists them all.", "note")
+
+
+def _wrong_answers_of(arm: Measured) -> list[Json]:
+    return [
+        {"sample": reply.index + 1, "prompt": reply.origin, "expected": reply.expected, "answer": reply.answer}
+        for reply in arm.replies
+        if reply.expected
+    ]
+
+
 def _setup(run: Run, arms: Sequence[Figures]) -> Iterator[Block]:
     settings = run.settings
     measured = [(arm.name, arm.source.arm) for arm in arms if isinstance(arm.source, Measured)]
-    rows = [[name, arm.model or None, arm.engine, _fields(arm.changes) or None, arm.mode] for name, arm in measured]
+    rows = [[name, _model(arm) or None, arm.engine, _fields(arm.changes) or None, arm.mode] for name, arm in measured]
     yield Table(["Arm", "Model", "Engine", "Changes", "Guard"], rows)
-    prompts = f"Suites: {', '.join(settings.suites)}" if settings.suites else f"Prompts: {settings.distinct:,} of yours"
+    if settings.suites:
+        prompts = f"Suites: {', '.join(settings.suites)}"
+    else:
+        files = ", ".join(source.name for source in run.sources[:_SHOWN_FILES]) or "the saved run's files"
+        prompts = f"Prompts: {settings.distinct:,} from {files}{' and more' if run.sources[_SHOWN_FILES:] else ''}"
     context = f" (up to {settings.context:,} tokens)" if "agent" in settings.suites else ""
-    cut = "Failing replies were cut, so few of them reached the token limit." if settings.cut else "No reply was cut."
+    any_cut = settings.cut and any(arm.rates[FAILED].failures for arm in arms if FAILED in arm.rates)
+    cut = "Failing replies were cut, so few of those reached the token limit." if any_cut else "No reply was cut."
     yield Sentence(
-        f"{prompts}{context}. Requests: {_fields(settings.request)}, {settings.concurrency:,} at a time, "
-        f"from seed {settings.seed}. Sensitivity: {settings.sensitivity}. {cut}",
+        f"{prompts}{context}, with the digest {settings.prompts}. Requests: {_fields(settings.request)}, "
+        f"{settings.concurrency:,} at a time, from seed {settings.seed}. Sensitivity: {settings.sensitivity}. {cut} "
+        f"Reported by rerail {version('rerail')} on {datetime.now(UTC):%Y-%m-%d}.",
         "note",
     )
+
+
+def _model(arm: Arm) -> str:
+    return arm.model if arm.checkpoint in ("", arm.model) else f"{arm.model} ({arm.checkpoint})"
 
 
 def _fields(fields: dict[str, object]) -> str:
@@ -171,6 +211,7 @@ def _as_json(figures: Figures) -> Json:
         "by_length": {label: _rates_as_json(rates) for label, rates in figures.by_length.items()},
         "by_suite": {label: _rates_as_json(rates) for label, rates in figures.by_suite.items()},
         "examples": _examples_of(arm),
+        "wrong_answers": _wrong_answers_of(arm),
     }
 
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from rerail.guard.healing.failure import Failure
-from rerail.guard.masking import Excerpt
+from rerail.guard.masking import Excerpt, masked
 from rerail.guard.wire import CODECS
 from rerail.guard.wire.request import CHAT
 from rerail.tools.compare.answers import is_right
@@ -11,6 +11,8 @@ from rerail.tools.logs.fragments import first_fragment
 from rerail.tools.trials.journal import digest
 from rerail.tools.trials.prompts import Prompt
 from rerail.tools.trials.trial import Trial
+
+_KEPT_OF_AN_ANSWER = 160  # characters at its end
 
 
 class Result(Struct, kw_only=True, omit_defaults=True):
@@ -23,6 +25,8 @@ class Result(Struct, kw_only=True, omit_defaults=True):
     stray: str = ""
     length_limited: bool = False
     right: bool | None = None
+    answer: str = ""  # if it was marked wrong
+    expected: str = ""
     guard_action: str = ""
     prompt_tokens: int = 0  # if the server told them
     prompt_estimate: int = 0
@@ -33,7 +37,7 @@ class Result(Struct, kw_only=True, omit_defaults=True):
 
 def result_of(trial: Trial, prompt: Prompt, *, arm: int, index: int, group: str) -> Result:
     result = Result(arm=arm, index=index, group=group, origin=prompt.origin)
-    failure = trial.failure or _stopped(trial)
+    failure = trial.failure
     if trial.error and not failure:
         result.error = trial.error
         return result
@@ -44,7 +48,11 @@ def result_of(trial: Trial, prompt: Prompt, *, arm: int, index: int, group: str)
         result.stray = fragment.kind
     good = _good_length(trial)
     if prompt.expected:  # only text before a failure counts, so that cutting changes nothing
-        result.right = is_right(trial.text[len(trial.reasoning) : good], prompt.expected)
+        answer = trial.text[len(trial.reasoning) : good]
+        result.right = is_right(answer, prompt.expected)
+        if not result.right and not failure:
+            result.answer = Excerpt(answer, len(answer)).sides(_KEPT_OF_AN_ANSWER)[0]
+            result.expected = masked(" or ".join(prompt.expected))[-_KEPT_OF_AN_ANSWER:]
     discarded = int(trial.note.get("discarded_tokens") or 0)
     result.tokens = trial.tokens + discarded
     result.wasted_tokens = round(trial.tokens * (1 - good / len(trial.text))) + discarded if trial.text else discarded
@@ -53,19 +61,6 @@ def result_of(trial: Trial, prompt: Prompt, *, arm: int, index: int, group: str)
     result.prompt_tokens, result.prompt_estimate = trial.usage.prompt or 0, request.estimated_prompt_tokens
     result.text = digest(trial.text)
     return result
-
-
-def _stopped(trial: Trial) -> Failure | None:
-    """A guard that stops a reply leaves its client with half of one, or an error. A trimmed runaway is whole."""
-    if trial.note.get("action") != "stopped" or not (trial.error or trial.ending == "length"):
-        return None
-    reason = f"stopped by the guard: {trial.note.get('reason')}"
-    return Failure(
-        str(trial.note.get("kind")),
-        reason,
-        onset=len(trial.content),
-        excerpt=Excerpt(trial.text, len(trial.text)).sides(),
-    )
 
 
 def _good_length(trial: Trial) -> int:

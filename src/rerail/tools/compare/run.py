@@ -1,22 +1,24 @@
 """A comparison from its arms and options to its results."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rerail.guard.wire.events import Json
 from rerail.proxy import server
-from rerail.report import counted, printable
+from rerail.report import Rate, counted, printable
+from rerail.report.rates import ALPHA, fisher_test
 from rerail.tools.compare import saved
 from rerail.tools.compare.arms import Live, Published
 from rerail.tools.compare.forecast import forecast
+from rerail.tools.compare.result import Result
 from rerail.tools.compare.saved import Header, Measured
 from rerail.tools.compare.sending import GUARDING, reach, send
 from rerail.tools.compare.workload import Settings, Workload, built_in, of_prompts
 from rerail.tools.errors import ToolError
-from rerail.tools.logs.source import Source
+from rerail.tools.logs.source import Source, doubts_about
 from rerail.tools.progress import progress
 from rerail.tools.trials.prompts import Prompts
 
@@ -27,6 +29,7 @@ class Run:
     sources: list[Source]  # of the user's prompts
     arms: list[Measured | Published] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
 
     def warn(self, sentence: str) -> None:
         """Prints it now, and keeps it for the report."""
@@ -54,7 +57,8 @@ def run_comparison(
     modes = {arm.arm.mode for arm in old} | {arm.arm.mode for arm in live}
     if published and (settings.cut or modes.intersection(GUARDING)):
         raise ToolError("A published count is of uncut replies. Compare it with runs under --no-cut and no guard.")
-    if any(source.skipped or source.problem for source in run.sources):
+    run.doubts += doubts_about(run.sources)
+    if run.doubts:
         run.warn("Some lines or files gave no prompt. The report lists them at its end.")
 
     new = iter(server.run(_measure(run, live, workload, len(arms), save, fresh=fresh)) if workload else ())
@@ -74,5 +78,18 @@ async def _measure(
             run.warn(f"Took {counted(done, 'reply', 'replies')} from {source}. To start anew, add --fresh.")
         print(*forecast(run.settings, arms), sep="\n", file=sys.stderr)
         advance = stack.enter_context(progress("Replies", run.settings.samples * len(targets), done))
+        earlier = len(journal.rows)
         await send(targets, workload, journal, advance)
+        if done:
+            run.doubts += _signs_of_another_build(header, journal.rows[:earlier], journal.rows[earlier:])
         return saved.measured(header, journal.rows)
+
+
+def _signs_of_another_build(header: Header, earlier: list[Result], new: list[Result]) -> Iterator[str]:
+    """A server can change its flags and keep its checkpoint, so the new replies must bear out the earlier ones."""
+    if all(row.error for row in new):
+        yield "every reply is from an earlier run"
+    for then, now in zip(saved.measured(header, earlier), saved.measured(header, new), strict=True):
+        before, after = (Rate(sum(bool(r.failure) for r in arm.replies), len(arm.replies)) for arm in (then, now))
+        if after.failures and fisher_test(after, before) <= ALPHA:
+            yield f"{now.arm.name} fails more often than before the run was resumed, so it may be another build"

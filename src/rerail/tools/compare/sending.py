@@ -10,6 +10,7 @@ import aiohttp
 from msgspec import MsgspecError, structs
 from yarl import URL
 
+from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import CHAT
 from rerail.proxy.app import Proxy
 from rerail.proxy.client import new_session
@@ -25,6 +26,7 @@ from rerail.tools.trials.server import Server, connect
 from rerail.tools.trials.trial import Trial
 
 ERRORS_IN_A_ROW = 25  # at which an arm is given up
+_MOST_PAUSES, _LONGEST_PAUSE = 8, 120  # for one request that a busy server turns away; seconds
 _ANY_MODEL = "?"
 _OTHER_KEYS = "That goes only to the first server: give another its key as URL,key_env=NAME."
 GUARDING = ("stop", "heal")
@@ -50,11 +52,12 @@ async def reach(
             warn(f"{arm.url} has several models, and was asked for {model}. Choose another with --model.")
         is_guard = (await client.ask("/rerail/health")).json == {"status": "ok"}
         if is_guard and arm.mode == "off":
-            warn(f"The guard is switched off for {arm.name}. To measure it at work, give an arm mode=heal.")
+            warn(f"The guard is asked to stay off for {arm.name}. To measure it at work, give an arm mode=heal.")
         elif not is_guard and arm.mode != "off":
             guard = Proxy(load(None, {"upstream": arm.url, "sensitivity": sensitivity}), lambda _: None)
             client = client._replace(url=URL(await stack.enter_async_context(listening(guard.app))))
-        known = structs.replace(arm, model=model, engine=f"{engine.name} {engine.version}".strip())
+        release = f"{engine.name} {engine.version}".strip()
+        known = structs.replace(arm, model=model, engine=release, checkpoint=engine.checkpoint(model))
         targets.append(Target(known, Server(client, engine, model, sensitivity), server.client.url))
     return targets
 
@@ -106,6 +109,16 @@ async def _sample(target: Target, workload: Workload, number: int, index: int) -
     except MsgspecError:
         trial = Trial(error="the request's messages, tools or response_format are misshapen")
     else:  # a guard does its own cutting, and says at the end of the reply what it did
-        trial = await server.send(request, cut=workload.settings.cut and arm.mode not in GUARDING)
+        trial = await _send_patiently(server, request, cut=workload.settings.cut and arm.mode not in GUARDING)
     prompt, group = workload.at(index)
     return result_of(trial, prompt, arm=number, index=index, group=group)
+
+
+async def _send_patiently(server: Server, request: Json, *, cut: bool) -> Trial:
+    trial = await server.send(request, cut=cut)
+    for _ in range(_MOST_PAUSES):
+        if trial.retry_after is None:
+            break
+        await asyncio.sleep(min(trial.retry_after, _LONGEST_PAUSE))
+        trial = await server.send(request, cut=cut)
+    return trial

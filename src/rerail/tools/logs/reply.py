@@ -9,6 +9,8 @@ from msgspec import Struct
 from rerail.guard.wire.events import Usage
 from rerail.tools.logs.history import Context
 
+ABORTED = ("abort", "error", "repetition")  # the endings with which an engine gives up on a reply
+
 
 class Passage(NamedTuple):
     """A run of text in one channel, and the line of the log where it begins."""

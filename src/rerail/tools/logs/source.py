@@ -26,6 +26,7 @@ class Source:
     skipped: int = 0
     skips: list[tuple[int, str]] = field(default_factory=list)
     problem: str = ""  # why the file, or its rest, gave nothing
+    harmless: bool = False  # that problem hides no reply: the file is no log, or was read whole and has none
     draft_readings: int = 0
     stretches: list[Stretch] = field(default_factory=list)
 
@@ -64,6 +65,14 @@ def nothing_read(what: str, sources: Sequence[Source], otherwise: str) -> ToolEr
     if len(sources) > _SHOWN:
         reasons.append(f"and {counted(len(sources) - _SHOWN, 'more file')}")
     return ToolError("\n  ".join([f"No {what} could be read.", *(reasons or ["There are no files there."])]))
+
+
+def doubts_about(sources: Sequence[Source]) -> list[str]:
+    """Counts what could not be read, in clauses for a `Conclusion`."""
+    files = sum(bool(source.problem) and not source.harmless for source in sources)
+    lines = sum(source.skipped for source in sources)
+    counts = {"file": files, "line": lines}
+    return [f"{counted(count, noun)} could not be read" for noun, count in counts.items() if count]
 
 
 def omissions(sources: Sequence[Source]) -> Iterator[Block]:

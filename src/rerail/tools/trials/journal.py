@@ -1,11 +1,14 @@
 """Results on disk as they come, so that a run can go on after a crash: a header line, then one line a result."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from rerail.guard.wire.events import Json
@@ -56,11 +59,30 @@ class Journal(Generic[Row]):
 
     def _append(self, value: object) -> None:
         try:
+            self.path.touch(mode=0o600)
             with self.path.open("ab") as file:
                 file.truncate(self._whole_bytes)
                 self._whole_bytes += file.write(msgspec.json.encode(value) + b"\n")
         except OSError as error:
             raise ToolError(f"Cannot write {self.path}: {error.strerror}.") from None
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keeps other runs away from a journal."""
+    lock = path.resolve().with_name(f".{path.resolve().name}.lock")
+    try:
+        held = FileLock(lock, mode=0o600).acquire(blocking=False)
+    except Timeout:
+        raise ToolError(f"Another run is writing {path}. Wait for it, or save to another file.") from None
+    except OSError as error:
+        raise ToolError(f"Cannot write {path}: {error.strerror}.") from None
+    with held:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows removes it itself
+                lock.unlink()
 
 
 def digest(value: object) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from rerail.tools.logs.reading import Logs
 from rerail.tools.logs.reply import Reply
 from rerail.tools.logs.requests import ready_to_send, requests_in
 from rerail.tools.logs.source import Source, Unreadable, nothing_read
-from rerail.tools.logs.values import embedded
+from rerail.tools.logs.values import decode, embedded
 
 _EXPECTED = re.compile(r"expected([ _-]?(answer|output))?|(correct[ _-]?)?answer|target|reference", re.IGNORECASE)
 _OF_RECORDS = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".log")
@@ -119,5 +120,8 @@ def _expected(record: object, named: Fields) -> tuple[str, ...]:
         value = found.value if (found := named.find(record).get("text")) else None
     else:
         value = next((record[key] for key in record if _EXPECTED.fullmatch(key.strip())), None)
+    if isinstance(value, str) and value.startswith('["'):  # alternatives in a table's cell
+        with suppress(ValueError):
+            value = decode(value)
     answers = (str(answer).strip() for answer in (value if isinstance(value, list) else [value]) if answer is not None)
     return tuple(answer for answer in answers if answer not in ("", "nan"))  # as a data frame writes a gap

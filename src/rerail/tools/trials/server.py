@@ -21,6 +21,7 @@ from rerail.tools.trials.trial import Trial
 CANCELLED = "cancelled"
 SILENCE_SECONDS = 600
 _NAMED_MODELS = 8
+_USUAL_PAUSE = 5  # seconds, where Retry-After is a date or a fraction
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,18 @@ class Server:
         outgoing = Outgoing(*request) if whole else self.engine.streamed(request)
         checkpoint, keys = self.engine.checkpoint(self.model), keys_in(self.client.headers.items())
         policy = Policy(sensitivity=self.sensitivity, checkpoint=checkpoint, keys=keys)
-        trial, reader = TrialReader(CODECS[path].request(outgoing.body), policy), CODECS[path].reader()
-        began, status, error = monotonic(), 0, ""
+        guarded = self.client.headers.get(MODE) in ("stop", "heal")
+        trial = TrialReader(CODECS[path].request(outgoing.body), policy, guarded=guarded)
+        reader = CODECS[path].reader()
+        began, status, error, retry_after = monotonic(), 0, "", None
         timeout = aiohttp.ClientTimeout(sock_read=SILENCE_SECONDS)
         try:
             async with await self.client.post(path, outgoing.body, timeout=timeout) as reply:
                 if (status := reply.status) != 200:
                     trial.keep_note(await reply.read())
                     error = f"status {status}: {_complaint(await reply.text(errors='replace'))}"
+                    if status in (429, 503) and (pause := reply.headers.get("Retry-After")):
+                        retry_after = int(pause) if pause.isdecimal() else _USUAL_PAUSE
                 elif reply.content_type == "application/json":
                     trial.take([reader.whole(await reply.read())], monotonic() - began)
                 else:
@@ -63,7 +68,7 @@ class Server:
                         trial.take(reader.close(), monotonic() - began)
         except (aiohttp.ClientError, TimeoutError) as broken:
             error = f"the connection failed ({type(broken).__name__})"
-        return trial.close(monotonic() - began, status, error)
+        return trial.close(monotonic() - began, status, error, retry_after)
 
 
 async def connect(

@@ -17,6 +17,7 @@ class Trial(Struct, kw_only=True, omit_defaults=True):
     failure: Failure | None = None
     error: str = ""  # why there is no verdict; such a trial is neither healthy nor failed
     status: int = 200  # 0 if the server did not answer
+    retry_after: int | None = None  # seconds, if the server was busy and asked for a pause
     usage: Usage = Usage()  # as far as the server told it
     tokens: int = 0  # generated, and estimated if the server did not tell
     first_token_seconds: float = 0
