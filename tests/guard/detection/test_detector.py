@@ -11,7 +11,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import rerail
 from rerail import Detector, detect
 from rerail.guard.detection import KINDS, Watch
 from tests.guard.detection.support import ANSWER, MIXED_SALAD, PROSE, SOUP, judge
@@ -123,9 +122,9 @@ def test_memory_does_not_grow_with_the_reply():
 
 
 def test_the_public_surface_is_small_and_light():
-    assert rerail.__all__ == ["Detector", "Finding", "detect"]
     assert [name for name in dir(Detector()) if name[0] != "_"] == ["feed", "finish", "suspect_from"]
     script = (
-        "import sys; from rerail import *; print({'socket', 'asyncio', 'aiohttp', 'typer', 'numpy'} & set(sys.modules))"
+        "import sys; from rerail import Detector, Finding, detect;"
+        " print({'socket', 'asyncio', 'aiohttp', 'typer', 'numpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

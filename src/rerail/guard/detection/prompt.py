@@ -39,6 +39,35 @@ NONSENSE = re.compile(
     r"|space.separated (?:list|words|keywords|tags)|(?:(?:key)?words|tags)\b[^.\n]{0,60} separated by (?:a )?spaces?)\b"
     r"|бессмыслицу|(?:生成|写|来)(?:一[些段串]|点)乱码|文字化け.{0,12}(?:作っ|書い|生成)|不[加要带用]标点"
 )
+ROLES = re.compile(
+    r"\b(?:roles|(?:kinds?|types?) of messages?|message (?:role|type)s?|chat (?:api|completions?)|ролей|роли|rollen"
+    r"|rôles|user\b.{0,40}\bassistant)\b|角色|ロール"
+)
+PADDING_TOKENS = re.compile(r"\b(?:pad(?:ded|ding)?|unk|out.of.vocabulary|oov)\b|填充|パディング|패딩|паддинг")
+TRANSCRIPT = re.compile(
+    r"transcri|transkri|subt[ií]t|sous-tit|untertit|caption|субтитр|расшифр|字幕|转录|文字起こし|자막"
+)
+_SILENCE = re.compile(
+    r"\b(?:(?:output|return|print|say|write|reply|respond|answer|emit)(?: with)? (?:nothing(?! (?:but|else|more|other))"
+    r"|(?:an? )?(?:empty|blank) (?:string|reply|response|output|message|answer|line)|no (?:output|text)\b(?! other))"
+    r"|(?:stay|remain|keep) silent|leave (?:it|the \w+|your \w+) (?:empty|blank)"
+    r"|(?:do not|don't) (?:(?:output|say|write|print|return) anything(?! (?:but|else|other|except))|"
+    r"(?:reply|respond)[.,])"
+    r"|no (?:escribas|respondas|devuelvas) nada|ne (?:réponds|renvoie) rien|n'écris rien|gib nichts aus"
+    r"|antworte nicht\b|ничего не (?:выводи|пиши|отвечай))|不要?输出任何(?!其他|解释)"
+    r"|什么[都也]不要?(?:输出|说)|(?:输出|返回)空|何も(?:出力|返)|아무것도 출력"
+)
+_EACH = re.compile(
+    r"\b(?:each|every|per (?:line|row|item)|one \w+ a line|translate|classify|label|cada|chaque|chacune?|jede[mnrs]?"
+    r"|ogni|ciascun\w?|elke?|każd\w+|кажд\w+|tradu\w+|übersetze|переведи\w*|mỗi|setiap)\b|لكل|प्रत्येक|每|逐|翻译|それぞれ|各|翻訳|각|번역"
+)
+_ITEM_LINE = re.compile(r"^ {0,2}[^\s}\]#`].*+(?<![{;:])$", re.MULTILINE)
+_ITEM_COUNT = re.compile(
+    r"(?<![\w.,:/-])(?!19\d\d|20\d\d)(\d{1,4}) (?!words|char|years|wört|palab|mots|parol|слов)[^\W\d]{3}"
+    r"|(\d{1,4}) ?[个個条行件개]"
+)
+_ENDS_OF_MESSAGE = 500  # where the instruction stands, before or after the items
+_ITEMS_LENGTH = 200_000
 
 # A request for repetition is one sentence with a verb of saying and a count. It may quote other sentences.
 _SENTENCE = re.compile(r"""(?:(?<!\w)["'“«].{0,300}?["'”»](?!\w)|[^.!?。]|[.!?](?!\s+[^\W\d]))+""", re.DOTALL)
@@ -66,6 +95,7 @@ _COUNT = re.compile(
 )
 _REPORT = re.compile(r"\b(?:(?:re)?tried|failed|fails|crashed|crashes|happened|asked|told|ran)\b(?: \w+){0,3} $")
 _UP_TO_TEN = re.compile(r"(?:three|four|five|six|seven|eight|nine|ten)\b")
+_THOUSANDS = re.compile(r"hundred|thousand|hundert|tausend|\bmil(?:le)?\b|\dk\b|тысяч|[百千万백천]")
 _HUNDREDS = re.compile(r"hund|thousand|tausend|mil|cien|cent|cem|сто|тысяч|[百千万백천]")
 
 
@@ -135,6 +165,39 @@ class Prompt:
                 if _SAY.search(phrase) and not _REPORT.search(before):
                     most = max(most, _copies(count[0]))
         return most
+
+    @cached_property
+    def _instruction(self) -> str:
+        message = self._texts[1].strip()
+        return f"{message[:_ENDS_OF_MESSAGE]}\n{message[-_ENDS_OF_MESSAGE:]}".lower()
+
+    @cached_property
+    def asks_for_each(self) -> bool:
+        """Whether the user asks for something to be done to each of some items."""
+        return _EACH.search(self._instruction) is not None
+
+    @cached_property
+    def items(self) -> int:
+        """How many items the request may have: its lines or records, or the number that it gives."""
+        whole, message = (text[-_ITEMS_LENGTH:] for text in self._texts)
+        counts = [int(plain or unspaced) for plain, unspaced in _ITEM_COUNT.findall(self._instruction)]
+        counts += [len(_ITEM_LINE.findall(message)), message.count("},") + 1, message.count('",') + 1]
+        if self.asks_for_each:
+            counts += [message.count(separator) + 1 for separator in (",", ";", ". ", "。", "、", "，")]
+            if max(counts) < 8:  # the items came earlier, or from a tool
+                counts += [len(_ITEM_LINE.findall(whole)), whole.count("},") + 1]
+        return max(counts)
+
+    @cached_property
+    def largest_number(self) -> int:
+        """The largest number in the instruction, or a generous guess for one in words."""
+        numbers = re.findall(r"\d{1,9}", re.sub(r"(?<=\d)[,. ](?=\d{3})", "", self._instruction))
+        return max([*map(int, numbers), 10_000 if _THOUSANDS.search(self._instruction) else 0])
+
+    @property
+    def allows_silence(self) -> bool:
+        """Whether an empty reply may be the answer. Such a rule often opens the system prompt."""
+        return any(map(_SILENCE.search, (self.request, self._instruction, self._texts[0][:_REQUEST_LENGTH].lower())))
 
     @property
     def wants_repetition(self) -> bool:

@@ -132,6 +132,10 @@ class Choice:
                 self.fail(last, "leak", f"a call to {name} arrived as text", call_at)
         # A stop string or a finished prefill can rightly leave nothing, and an empty prompt only loads the model.
         elif not self._has_content() and request.prompt and not request.prefilled and not request.settings.get("stop"):
+            self._check_silence(last)
+
+    def _check_silence(self, last: ChannelBuffer) -> None:
+        if not self._prompt.allows_silence:
             self.fail(last, "empty", "the reply has no answer", last.length)
 
     def _has_content(self) -> bool:

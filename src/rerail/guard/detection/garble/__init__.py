@@ -1,8 +1,10 @@
 """Garble: text that is neither language nor code. The model scores windows, and their evidence adds up."""
 
+import re
+
 from rerail.guard.detection.escapes import unescape
 from rerail.guard.detection.finding import Finding, excerpt
-from rerail.guard.detection.garble.features import WINDOW
+from rerail.guard.detection.garble.features import WINDOW, WORD, keys, tokenize
 from rerail.guard.detection.garble.model import load
 from rerail.guard.detection.prompt import NONSENSE, Prompt
 
@@ -16,6 +18,10 @@ _MAX_SCORE = 7.5  # no window counts for more, so it takes two blatant ones, or 
 _STILL_BAD = 3.0  # a burst that is already over is not worth a retry
 _ONSET_SHARE = 0.3  # of the last window's score; a little of a blatant salad is enough to pass zero
 _WHEN_ENDED = 0.5  # the share that is enough for a text that ends while still suspect
+
+# Real words with no punctuation may be notes, keywords or a clumsy sentence, which end. A run-on does not.
+_BARE_WORDS = re.compile(r"(?:[^\W_][a-z\d'%/-]{0,19}[.,:]?\s{1,2}|[A-Z]{2,6}s? )*+")
+_RUN_ON, _RUN_ON_FROM_START = 512, 1024  # characters
 
 
 class Garble:
@@ -45,10 +51,10 @@ class Garble:
         elif (score := self._model.score(window)) > 0 and not self._is_excused(window):
             self.suspect_from = max(0, self._end - len(chunk) - WINDOW * 2 // 3)
             self._evidence = min(score, _MAX_SCORE)
-        return self._confirm(1) if score > _STILL_BAD else None
+        return self._confirm(1, truncated=False) if score > _STILL_BAD else None
 
     def finish(self, *, truncated: bool) -> Finding | None:
-        return self._confirm(_WHEN_ENDED)
+        return self._confirm(_WHEN_ENDED, truncated=truncated)
 
     def _window(self, stop: int) -> str:
         """The text before `stop`, reaching further back where JSON spends six characters on one."""
@@ -69,15 +75,26 @@ class Garble:
             return True
         return sum(window[start : start + 32] in prompt for start in (8, 56, 104, 152)) > 1
 
-    def _confirm(self, share: float) -> Finding | None:
+    def _confirm(self, share: float, *, truncated: bool) -> Finding | None:
         if self.suspect_from is None or self._evidence < _NEEDED * self._threshold_factor * share:
             return None
         if self._is_excused(self._window(len(self._text))):
             self.suspect_from = None
             return None
+        if not truncated and self._may_be_notes(self.suspect_from):
+            return None
         base = self._end - len(self._text)
         start = self._find_onset(max(0, self.suspect_from - base))
         return Finding("garble", base + start, self._end, f"neither language nor code: {excerpt(self._text[-80:])}")
+
+    def _may_be_notes(self, start: int) -> bool:
+        if self._end - start > (_RUN_ON if start else _RUN_ON_FROM_START) * self._threshold_factor:
+            return False
+        words = self._window(len(self._text)).split()[1:-1]
+        if len(words) < 16 or not _BARE_WORDS.fullmatch(" ".join(words) + " "):
+            return False
+        known = self._model.seen(keys(tokenize(" ".join(words)), WORD))
+        return sum(known) > 0.7 * len(known) and sum(map(str.istitle, words)) < 0.06 * len(words)
 
     def _find_onset(self, earliest: int) -> int:
         """Slide a window along until its score passes the bar, which it does when about half of it is garble."""

@@ -1,18 +1,18 @@
 """Loops: text that has stopped saying anything new.
 
-Five rules look for one. Each says how much repetition it sees, and how much it would take to be sure.
+Six rules look for one. Each says how much repetition it sees, and how much it would take to be sure.
 The figures in their comments are from the tuning half of the corpus (docs/detection.md).
 """
 
-from collections.abc import Callable
-
 from rerail.guard.detection.finding import Finding
+from rerail.guard.detection.loop.account import is_accounted_for, is_unfinished
+from rerail.guard.detection.loop.counting import Counting
 from rerail.guard.detection.loop.cycle import Cycle
 from rerail.guard.detection.loop.low_entropy import LowEntropy
 from rerail.guard.detection.loop.no_new_words import NoNewWords
 from rerail.guard.detection.loop.repeated_lines import RepeatedLines
 from rerail.guard.detection.loop.repeated_sentences import RepeatedSentences
-from rerail.guard.detection.loop.suspicion import DATA, EndFactors, Suspicion
+from rerail.guard.detection.loop.suspicion import DATA, Suspicion
 from rerail.guard.detection.prompt import VERSE, Prompt
 
 _WINDOW = 8192  # the longest exact period; longer ones are left to the sentences
@@ -31,13 +31,16 @@ def _has_recurring_phrases(text: str) -> bool:
 
 
 class Loop:
-    """Runs the five rules, and reports a loop when one of them has enough evidence."""
+    """Runs the six rules, and reports a loop when one of them has enough evidence."""
 
     def __init__(self, prompt: Prompt, threshold_factor: float) -> None:
         self.suspect_from: int | None = None
         self._prompt, self._threshold_factor = prompt, threshold_factor
         self._cycle = Cycle(prompt)
-        self._inexact_rules = (RepeatedSentences(prompt), LowEntropy(prompt), NoNewWords(prompt), RepeatedLines())
+        self._counting = Counting(prompt)
+        self._is_strict = threshold_factor < 1
+        low_entropy = LowEntropy(prompt, is_strict=self._is_strict)
+        self._inexact_rules = (RepeatedSentences(prompt), low_entropy, NoNewWords(prompt), RepeatedLines())
         self._text = ""
         self._end = 0
         self._suspicions: list[Suspicion] = []
@@ -50,9 +53,10 @@ class Loop:
         text = self._text = self._text[-_WINDOW:] + chunk
         end = self._end = self._end + len(chunk)
         cycle = self._cycle.step(text, chunk, end)
-        if not (cycle or self._is_repeating or _has_recurring_phrases(text)):
+        count = self._counting.step(text, end)
+        if not (cycle or count or self._is_repeating or self._is_strict or _has_recurring_phrases(text)):
             return None
-        found = [cycle, *(rule.step(text, chunk, end) for rule in self._inexact_rules)]
+        found = [cycle, count, *(rule.step(text, chunk, end) for rule in self._inexact_rules)]
         self._is_repeating = any(found)
         self._suspicions = [each for each in found if each and end - each.onset >= self._requested(each)]
         if not self._suspicions:
@@ -63,7 +67,8 @@ class Loop:
             self.suspect_from, self._suspicions, self._is_lowered = None, [], False
             return None
         self.suspect_from = onset
-        return self._confirm(lambda factors: _LOWERED if self._is_lowered and factors != DATA else 1)
+        shares = [_LOWERED if self._is_lowered and each.end_factors != DATA else 1 for each in self._suspicions]
+        return self._confirm(shares, is_cut_off=False)
 
     def lower_threshold(self) -> None:
         self._is_lowered = self.suspect_from is not None
@@ -71,12 +76,16 @@ class Loop:
     def finish(self, *, truncated: bool) -> Finding | None:
         if not self._suspicions:
             return None
+        is_cut_off = truncated or is_unfinished(self._text)
+        is_in_sentence = self._text.rstrip(" ,")[-1:].isalnum()
+        factors = [suspicion.end_factors for suspicion in self._suspicions]
         if truncated:
-            return self._confirm(lambda factors: factors.cut_off)
-        is_unfinished = self._text.rstrip(" ,")[-1:].isalnum()
-        if self._prompt.asks_for(VERSE):  # its last line may well come again, and need have no full stop
-            return self._confirm(lambda factors: factors.ended if is_unfinished else 1)
-        return self._confirm(lambda factors: factors.unfinished if is_unfinished else factors.ended)
+            shares = [each.cut_off for each in factors]
+        elif self._prompt.asks_for(VERSE):  # its last line may well come again, and need have no full stop
+            shares = [each.ended if is_in_sentence else 1 for each in factors]
+        else:
+            shares = [each.unfinished if is_in_sentence else each.ended for each in factors]
+        return self._confirm(shares, is_cut_off=is_cut_off)
 
     def _requested(self, suspicion: Suspicion) -> int:
         """How many characters of this repetition the user has asked for. Twice as many make it a loop."""
@@ -93,9 +102,12 @@ class Loop:
                 self._copied = self._end + length  # a copy is seldom exact in its count
         return not self._is_original
 
-    def _confirm(self, share: Callable[[EndFactors], float]) -> Finding | None:
-        for suspicion in self._suspicions:
+    def _confirm(self, shares: list[float], *, is_cut_off: bool) -> Finding | None:
+        """Report the first suspicion that has its share of the usual evidence, and that nothing accounts for."""
+        for suspicion, share in zip(self._suspicions, shares, strict=True):
             needed = max(suspicion.needed, 2 * self._requested(suspicion))
-            if suspicion.evidence >= needed * self._threshold_factor * share(suspicion.end_factors):
+            if suspicion.evidence < needed * self._threshold_factor * share:
+                continue
+            if not is_accounted_for(self._text, suspicion.onset, self._end, self._prompt, is_cut_off=is_cut_off):
                 return Finding("loop", suspicion.onset, self._end, suspicion.reason)
         return None

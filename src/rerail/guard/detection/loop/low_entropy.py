@@ -1,5 +1,7 @@
 """Loops with no period and no sentences."""
 
+import re
+
 from rerail.guard.detection.escapes import unescape
 from rerail.guard.detection.finding import excerpt
 from rerail.guard.detection.loop.suspicion import Suspicion
@@ -8,13 +10,18 @@ from rerail.guard.detection.prompt import SONG, Prompt
 
 _SPAN = 192
 _NEEDED = 384
+# Prose compresses to about 130 bytes, a free choice among four words to 55, a stutter to under 44.
+_SIZES = (64, 44)  # the most that counts at all, and the most that counts in full
+_STRICT_SIZES = (88, 80)
+_DEEP_SECTION = re.compile(r"(\.\d)\1{9}")
 
 
 class LowEntropy:
     """A few words or signs in an order that drifts, so that no period or sentence holds for long."""
 
-    def __init__(self, prompt: Prompt) -> None:
+    def __init__(self, prompt: Prompt, *, is_strict: bool) -> None:
         self._prompt = prompt
+        self._doubtful_size, self._sure_size = _STRICT_SIZES if is_strict else _SIZES
         self._onset = 0
         self._end = 0  # where such text was last seen
         self._evidence = 0.0
@@ -34,15 +41,16 @@ class LowEntropy:
         """How much this text counts, by how little variety it has and how seldom healthy text looks like it."""
         if recent.isspace() and recent.strip(" "):  # spaces alone may be padding
             return 1
-        # Prose compresses to about 130 bytes, a free choice among four words to 55, a stutter to under 44.
-        if not (weight := _weigh_form(recent)) or (size := compressed_size(recent)) > 64:
+        if not (weight := _weigh_form(recent)) or (size := compressed_size(recent)) > self._doubtful_size:
             return 0
-        if weight == 1 and (size > 44 or not WORD.search(recent) or self._prompt.asks_for(SONG)):
+        if weight == 1 and (size > self._sure_size or not WORD.search(recent) or self._prompt.asks_for(SONG)):
             return 1 / 8  # it may be a list of moves
         return weight
 
 
 def _weigh_form(recent: str) -> float:
+    if _DEEP_SECTION.search(recent):
+        return 0.75
     lines = recent.split("\n")
     if len(lines) > 24:  # scraps, not the rows of a grid or a list of labels
         return 0 if WORD.search(recent) or sum(map(str.isalnum, recent)) > 12 else 0.75

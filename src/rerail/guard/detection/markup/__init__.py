@@ -8,7 +8,7 @@ from rerail.guard.detection.markup.leak import describe_leak, skip_header
 from rerail.guard.detection.markup.markers import Lexicon, Mark
 from rerail.guard.detection.markup.quoting import Fences, is_mentioned, is_quoted
 from rerail.guard.detection.markup.runaway import Turns
-from rerail.guard.detection.prompt import DIALOGUE, TEMPLATES, TOKENS, Prompt
+from rerail.guard.detection.prompt import DIALOGUE, PADDING_TOKENS, TEMPLATES, TOKENS, Prompt
 
 _LEXED_AGAIN = 20  # markers that start with a letter give no warning, so this much is lexed again
 _OPENING = 16
@@ -110,7 +110,8 @@ class Markup:
         # An example starts with a marker that opens a turn, and a runaway with one right after the answer.
         may_be_example = self._shown < _REQUESTED_MARKERS and (self._shown or not cursor.line.endswith(_SENTENCE_ENDS))
         topic = TEMPLATES if mark is Mark.TURN else TOKENS
-        if cursor.marker in self._prompt or (may_be_example and self._prompt.asks_for(topic)):
+        is_padding = mark is Mark.RESERVED and self._is_requested_padding(cursor.marker)
+        if cursor.marker in self._prompt or is_padding or (may_be_example and self._prompt.asks_for(topic)):
             self._shown += 1
             return None
         is_noise = mark is Mark.RESERVED or (not self._opening and skip_header(cursor, mark))
@@ -121,6 +122,11 @@ class Markup:
                 return _runaway(cursor, "the text goes on after the role marker")
         self._note_leak(cursor, mark, is_noise=is_noise)
         return None
+
+    def _is_requested_padding(self, marker: str) -> bool:
+        if not any(name in marker.lower() for name in ("pad", "unk")) or not self._prompt.asks_for(PADDING_TOKENS):
+            return False
+        return self._shown < max(_REQUESTED_MARKERS, self._prompt.items)
 
     def _read_line(self, cursor: Cursor, mark: Mark, truncated: bool) -> Finding | None:
         if mark is Mark.ROLE and cursor.peek() != "\n":

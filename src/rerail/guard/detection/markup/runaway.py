@@ -4,7 +4,7 @@ import re
 
 from rerail.guard.detection.markup.cursor import Cursor
 from rerail.guard.detection.markup.markers import ANSWERING_LABELS, ASKING_LABELS, QUESTION_LABELS
-from rerail.guard.detection.prompt import DIALOGUE, TEMPLATES, Prompt
+from rerail.guard.detection.prompt import DIALOGUE, ROLES, TEMPLATES, Prompt
 
 _REQUESTED_TURNS = 40  # of a dialogue that the user asks for
 _ROLE_LINES = r"\s{0,8}(?:(?:user|assistant|system|model)\n\s{0,8}){0,4}"
@@ -37,7 +37,10 @@ class Turns:
         *roles, opening = header.split("\n")
         if not _SENTENCE.search(opening):  # as short as "Thanks": it takes a reply to make it a turn
             return role == "user" and cursor.ahead(r"\s{0,8}[a-z]{0,10}", len(header)).strip() == "assistant"
-        return role in ("user", "assistant") or "user" in roles or opening.startswith("You are")
+        if role in ("user", "assistant") or "user" in roles or opening.startswith("You are"):
+            return True
+        self._is_script = role == "system"  # a heading, so the other roles will be headings too
+        return False
 
     def follows_label(self, cursor: Cursor, opening: str, truncated: bool) -> bool:
         """Whether this label starts an invented turn, in a reply that began with `opening`."""
@@ -62,7 +65,7 @@ class Turns:
         """Whether the reply has introduced such lines, or the user has asked for them."""
         if _LEAD_IN.search(cursor.before.rstrip()):
             self._is_script = True
-        if not self._is_script and (self._prompt.asks_for(DIALOGUE) or self._prompt.asks_for(TEMPLATES)):
+        if not self._is_script and any(map(self._prompt.asks_for, (DIALOGUE, TEMPLATES, ROLES))):
             self._requested += 1
             return self._requested <= _REQUESTED_TURNS
         return self._is_script
