@@ -108,15 +108,6 @@ async def test_a_stopped_reply_has_no_half_call(guarded, api, stream):
     assert (got.content, got.calls, got.reason) == ("Let me look.", [], "length")
 
 
-@pytest.mark.parametrize("api", WITH_TOOLS)
-async def test_a_call_that_arrived_as_markup_is_generated_again(guarded, api, stream):
-    markup = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Paris"}}\n</tool_call>'
-    setup = await guarded(Reply("Let me look.\n" + markup), Reply(calls=[PARIS]))
-    got = await say(api, setup.url, stream=stream, tools=WEATHER)
-    assert "tool_call" not in got.content
-    assert (got.calls, got.reason, got.note["kind"], got.note["action"]) == ([PARIS], "tool_calls", "leak", "healed")
-
-
 @pytest.mark.parametrize("api", TURNS)
 async def test_an_empty_reply_is_retried(guarded, api, stream):
     setup = await guarded(Reply(), Reply(ANSWER))

@@ -130,14 +130,6 @@ async def test_a_call_that_the_upstream_cut_short_passes(guarded):
     assert (got.calls, got.reason, got.note) == ([("get_weather", '{"city": "Par')], "length", None)
 
 
-async def test_markup_that_no_retry_mends_is_delivered(guarded):
-    text = 'Here:\n<tool_call>\n{"name": "get_weather", "arguments": {"city": "Paris"}}\n</tool_call>'
-    setup = await guarded(Reply(text), Reply("no parser", status=400))
-    got = await say("chat", setup.url, tools=WEATHER)
-    assert (got.content, got.reason) == (text, "stop")
-    assert len(setup.seen) == 2 and "tool_choice" not in setup.seen[1].body
-
-
 async def test_reasoning_is_closed_at_its_limit(guarded):
     setup = await guarded(Reply(reasoning=GOOD, hangs=True), Reply(ANSWER), max_reasoning=20)
     got = await say("chat", setup.url)

@@ -11,48 +11,6 @@ from tests.texts import ANSWER, CYCLE, GOOD, LOOP, REST, THOUGHT, TWO_LINES, sal
 from tests.waiting import until
 
 
-def chat_turn(number, result):
-    call = {"id": f"c{number}", "type": "function", "function": {"name": "ls", "arguments": "{}"}}
-    return [
-        {"role": "assistant", "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": f"c{number}", "content": result},
-    ]
-
-
-def messages_turn(number, result):
-    return [
-        {"role": "assistant", "content": [{"type": "tool_use", "id": f"c{number}", "name": "ls", "input": {}}]},
-        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": f"c{number}", "content": result}]},
-    ]
-
-
-def responses_turn(number, result):
-    return [
-        {"type": "function_call", "call_id": f"c{number}", "name": "ls", "arguments": "{}"},
-        {"type": "function_call_output", "call_id": f"c{number}", "output": result},
-    ]
-
-
-def ollama_turn(number, result):
-    call = {"function": {"name": "ls", "arguments": {}}}
-    return [{"role": "assistant", "content": "", "tool_calls": [call]}, {"role": "tool", "content": result}]
-
-
-TURNS = {"chat": chat_turn, "messages": messages_turn, "responses": responses_turn, "api_chat": ollama_turn}
-
-
-@pytest.mark.parametrize("api", TURNS)
-async def test_the_same_call_with_the_same_result_is_recorded_and_not_cut(guarded, api):
-    setup = await guarded(Reply(calls=[("ls", "{}")]))
-    for results in (["1%", "2%", "3%", "4%"], ["a", "same", "same"], ["a", "same", "same", "same"]):
-        history = [message for numbered in enumerate(results) for message in TURNS[api](*numbered)]
-        got = await say(api, setup.url, history=history)
-        assert (got.calls, got.note) == ([("ls", "{}")], None)
-    (incident,) = await setup.incidents()
-    assert (incident.kind, incident.action) == ("repeated-call", "observed")
-    assert "ls was called 3 times" in incident.reason
-
-
 @pytest.mark.parametrize(("earlier", "degenerate"), [(GOOD + LOOP, True), (GOOD, False)], ids=["bad", "good"])
 async def test_an_incident_says_when_the_history_held_a_loop(guarded, earlier, degenerate):
     setup = await guarded(Reply(ANSWER + LOOP), mode="stop")

@@ -5,7 +5,9 @@ import typer
 from rerail.cli.errors import give_up
 from rerail.cli.output import FormatOption, OutputOption, emit, protect
 
-Kind = Literal["loop", "garble", "runaway", "leak", "empty", "long-reasoning", "repeated-call", "suspect"]
+Kind = Literal[
+    "loop", "garble", "runaway", "leak", "empty", "long-reasoning", "repeated-call", "invalid-call", "suspect"
+]
 
 
 def incidents(

@@ -37,6 +37,9 @@ def serve(
     max_reasoning: Annotated[
         int | None, _option("max-reasoning", "Close the reasoning after N tokens.", metavar="N")
     ] = None,
+    max_repeats: Annotated[
+        int | None, _option("max-repeats", "End an agent's turn after N calls with the same result.", metavar="N")
+    ] = None,
     cut_early: Annotated[
         bool, _option("cut-early", "Get whole replies as streams, so that a failure need not run to its end.")
     ] = False,

@@ -29,6 +29,7 @@ class ModelOptions(Struct):
     hold: Hold | None = None
     keep_sampling: bool | None = None
     max_reasoning: Positive | None = None
+    max_repeats: Positive | None = None
     cut_early: bool | None = None
     sensitivity: Sensitivity | None = None
     markers: list[str] = []
@@ -45,6 +46,7 @@ class Options(Struct, kw_only=True):
     hold: Hold = "suspect"
     keep_sampling: bool = False
     max_reasoning: Positive | None = None
+    max_repeats: Positive | None = None
     cut_early: bool = False
     sensitivity: Sensitivity = "normal"
     markers: list[str] = []
@@ -70,6 +72,7 @@ class Options(Struct, kw_only=True):
             hold_all=chosen("hold") == "all",
             keep_sampling=chosen("keep_sampling"),
             max_reasoning=chosen("max_reasoning"),
+            max_repeats=chosen("max_repeats"),
             cut_early=chosen("cut_early"),
             has_fallback=self.fallback is not None,
             sensitivity=chosen("sensitivity"),

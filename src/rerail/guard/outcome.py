@@ -4,17 +4,16 @@ import re
 
 from rerail.guard.headers import Headers, header
 from rerail.guard.healing import history
-from rerail.guard.healing.failure import Incident
+from rerail.guard.healing.failure import NOT_DEGENERATE, Incident
 from rerail.guard.healing.reply import GuardedReply
 from rerail.guard.masking import well_formed
 from rerail.guard.route import Route
 
-_NO_FAILURE = ("suspect", "repeated-call")
 _REPLY_ID = re.compile(rb'"id": ?"([\w.:-]+)"')
 
 
 class Outcome:
-    """Making one reads the request's history, which takes milliseconds for a long one.
+    """After an incident, making one reads the request's history, which takes milliseconds for a long one.
 
     `headers` and `opening` are those of the upstream's first reply.
     """
@@ -30,8 +29,6 @@ class Outcome:
 
         self.incidents = reply.incidents()
         self.draft_acceptance = route.acceptance.conclude(self.usage, healthy=not self.incidents)
-        if repeated := history.repeated_call(self.request.messages):
-            self.incidents.append(Incident.of(repeated, "observed", self.request))
         self.degenerate_history = bool(self.incidents) and history.is_degenerate(
             self.request.original.body, route.policy
         )
@@ -39,7 +36,7 @@ class Outcome:
     @property
     def failure(self) -> Incident | None:
         """The incident that makes this reply count as failed."""
-        return next((incident for incident in self.incidents if incident.kind not in _NO_FAILURE), None)
+        return next((incident for incident in self.incidents if incident.kind not in NOT_DEGENERATE), None)
 
     @property
     def prompt_tokens(self) -> int | None:

@@ -118,6 +118,8 @@ class Engine:
                 return None
             path, body = CHAT, {key: value for key, value in body.items() if key not in _COMPLETIONS_ONLY}
             body["messages"] = [{"role": "user", "content": request.prompt}]
+        if retry.follow_up:
+            body = body | {"messages": [*body["messages"], *retry.follow_up]}
         changes = self.changes(body, retry, salt)
         if changes is None:
             return None

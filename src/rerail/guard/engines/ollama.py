@@ -7,7 +7,7 @@ from rerail.guard.engines.server import Server
 from rerail.guard.healing.retries import Prefix, Retry
 from rerail.guard.protocol import Probing
 from rerail.guard.wire.ollama import API_GENERATE, OLLAMA_PATHS
-from rerail.guard.wire.ollama.request import SAME_IN_CHAT
+from rerail.guard.wire.ollama.request import SAME_IN_CHAT, native_message
 from rerail.guard.wire.request import CHAT, ClientRequest, Request, given
 
 _RENDER_SECONDS = 30  # the model may have to load
@@ -61,6 +61,8 @@ def _changed(request: Request, retry: Retry) -> Request | None:
     if changes is None:
         return None
     options = options | changes | given(num_predict=retry.max_tokens)
+    if retry.follow_up and "messages" in body:
+        body = body | {"messages": [*body["messages"], *map(native_message, retry.follow_up)]}
     return Request(path, body | {"options": options} | ({"raw": False} if retry.templated else {}))
 
 

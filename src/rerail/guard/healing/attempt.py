@@ -25,6 +25,9 @@ class Attempt:
         self.holdback.queue.extend(entries)
         for frame, _, spans in entries:
             self.judge.read(frame, spans)
+        if cuts := self.judge.choices[0].cuts:
+            self.holdback.cuts |= cuts
+            self._delivery.rewritten = True
         if len(self.judge.choices) > 1:  # a bad choice is cut at once, and the others go on
             for index, choice in self.judge.choices.items():
                 if choice.failure and index not in self._stopped:

@@ -3,9 +3,11 @@
 import logging
 import math
 import re
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from rerail.guard.calls.watch import BareCallWatch
 from rerail.guard.detection import Finding, Watch
 from rerail.guard.healing.false_alarms import LenientWatch
 from rerail.guard.wire.events import Channel, Text
@@ -34,7 +36,7 @@ class ChannelBuffer:
     """
 
     def __init__(
-        self, watch: Watch | LenientWatch, channel: Channel, *, whole: bool = False, holds_markup: bool = False
+        self, watch: Watch | LenientWatch, channel: Channel, *, whole: bool = False, tools: Collection[str] = ()
     ) -> None:
         self.watch = watch
         self.channel = channel
@@ -44,7 +46,7 @@ class ChannelBuffer:
         self.trusted: float = 0
         self.released: float = -1
         self.finished = False
-        self._holds_markup = holds_markup
+        self._bare_calls = BareCallWatch(tools) if tools else None  # a call to one of these is held, if it is text
         self._pieces: list[str] = []
         self._opening_end = 0
 
@@ -69,8 +71,10 @@ class ChannelBuffer:
             self._stop_checking()
         if self.watch.suspect_from is not None:
             trusted = self.watch.suspect_from
-        if self._holds_markup and self.watch.call_at is not None:
-            trusted = min(trusted, self.watch.call_at)
+        if self._bare_calls:
+            for call_at in (self.watch.call_at, self._bare_calls.feed(text)):
+                if call_at is not None and call_at < trusted:
+                    trusted = call_at
         if not self._opening_end and trusted == length and has_word(text):
             self._opening_end = length
         self.trusted = trusted

@@ -1,16 +1,20 @@
 """One choice of one attempt: its text in each channel, and whether that shows a failure."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 from rerail.guard import masking
+from rerail.guard.calls.call import Offer, ToolCall
+from rerail.guard.calls.problems import Problem, follow_up, new_call_id
+from rerail.guard.calls.review import Review, Reviewer
 from rerail.guard.detection import Finding, Prompt, Watch, detect
 from rerail.guard.healing.buffer import ChannelBuffer
-from rerail.guard.healing.endings import final_repetition, tool_called_in_text
+from rerail.guard.healing.endings import final_repetition
 from rerail.guard.healing.failure import Failure
 from rerail.guard.healing.false_alarms import LenientWatch, is_false_alarm
 from rerail.guard.healing.policy import Policy
-from rerail.guard.wire.events import Channel, End
+from rerail.guard.wire.events import Call, Channel, End, Text
 from rerail.guard.wire.request import ClientRequest
 
 _MARKUP_KINDS = frozenset({"runaway", "leak"})
@@ -29,12 +33,17 @@ class Choice:
         self.buffers: list[ChannelBuffer] = []
         self.current: ChannelBuffer | None = None  # the one whose text is growing
         self.calls: dict[int, ChannelBuffer] = {}
+        self.names: dict[int, str] = {}  # of the tools that are called
+        self.review = Review()
+        self.cuts: dict[ChannelBuffer, int] = {}  # a change that needs no retry: what it takes out
+        self.added: list[Text | Call] = []  # and what it puts before the ending
         self.end: End | None = None
         self.failure: Failure | None = None
         self.failed_buffer: ChannelBuffer | None = None
         self.warning: Failure | None = None  # worth recording, but no reason to act
         self._request, self._policy, self._prompt, self._sent = request, policy, prompt, sent
         self._model = f"{request.model} {policy.checkpoint}".strip()
+        self._heals = policy.mode == "heal" and request.choices == 1
 
     def buffer(self, channel: Channel, call: int = 0) -> ChannelBuffer:
         """Returns the buffer that text of this channel belongs to. A change of channel finishes the one before."""
@@ -68,8 +77,7 @@ class Choice:
         )
         watch = LenientWatch(new_watch, policy.false_alarms, request.model) if policy.false_alarms else new_watch()
         whole = channel == "tool_args" or (channel == "content" and request.structured)
-        holds_markup = channel == "content" and bool(request.tools) and policy.mode == "heal"
-        buffer = ChannelBuffer(watch, channel, whole=whole, holds_markup=holds_markup)
+        buffer = ChannelBuffer(watch, channel, whole=whole, tools=request.tools if self._heals and not whole else ())
         # A retry is judged together with the text that it continues.
         if self._sent and self._sent[channel] and all(other.channel != channel for other in self.buffers):
             buffer.feed(self._sent[channel])
@@ -110,8 +118,10 @@ class Choice:
             kinds = _MARKUP_KINDS.intersection(self._policy.kinds)
             if found := detect(last.text, prompt=self._prompt, model=self._model, kinds=kinds):
                 self.warn(last, found.kind, found.reason, found.onset)
-        elif end.reason == "stop" and wholly_read and not (truncated or self.calls or end.stop_sequence):
-            self._check_answer(last)
+        elif wholly_read and not (truncated or end.cut_short or end.stop_sequence or self.failure):
+            self._check_calls()
+            if end.reason == "stop" and not self.calls and not self.review.calls:
+                self._check_answer(last)
         if truncated:
             self._check_cut_off(last, suspect_from)
 
@@ -125,16 +135,59 @@ class Choice:
         elif had_room and not self.calls and not any(buffer.length for buffer in self.buffers):
             self.warn(last, "empty", "the reply met its token limit with no text", 0)
 
-    def _check_answer(self, last: ChannelBuffer) -> None:
-        request, call_at = self._request, last.watch.call_at
-        if call_at is not None and last.channel == "content":
-            if name := tool_called_in_text(last.text, call_at, request):
-                self.fail(last, "leak", f"a call to {name} arrived as text", call_at)
-        # A stop string or a finished prefill can rightly leave nothing, and an empty prompt only loads the model.
-        elif not self._has_content() and request.prompt and not request.prefilled and not request.settings.get("stop"):
-            self._check_silence(last)
+    def _check_calls(self) -> None:
+        """Recovers calls that were left as text, and fails those that the model should think about again."""
+        request, policy = self._request, self._policy
+        if not self.calls and not (request.tools and "leak" in policy.kinds):
+            return
+        reviewer = Reviewer(Offer.of_request(request), lambda: request.messages, policy.max_repeats)
+        if self.calls:
+            calls = [ToolCall(self.names.get(number, ""), buffer.text) for number, buffer in self.calls.items()]
+            buffer, review = next(iter(self.calls.values())), reviewer.of_calls(calls)
+        else:
+            buffer = next((buffer for buffer in reversed(self.buffers) if buffer.text.strip()), self.last_buffer)
+            if buffer.channel == "reasoning" and self._has_content():
+                return
+            review = reviewer.of_text(buffer.text, allows_bare=buffer.channel == "content" and not request.structured)
+        if review.recovered and self._is_marked(buffer, "leak", review.leak, slice(0)):
+            return
+        if review.problem and self._is_marked(buffer, review.problem.kind, review.problem.reason, slice(0)):
+            review = review._replace(problem=None) if review.recovered or self.calls else Review()
+        self.review = review
+        if review.recovered:
+            self._recover(buffer, review.start or 0)
+        if review.problem:
+            self._hold_calls(buffer, review.start or 0, review.problem)
 
-    def _check_silence(self, last: ChannelBuffer) -> None:
+    def _recover(self, buffer: ChannelBuffer, start: int) -> None:
+        self.warning = self._describe(buffer, "leak", self.review.leak, start)
+        if self._heals:
+            self.warning = replace(self.warning, action="healed")
+            self.cuts, self.end = {buffer: start}, End("tool_calls")
+            for number, call in enumerate(self.review.calls):
+                self.added += [Call(new_call_id(), call.name, 0, number), Text(call.arguments, "tool_args", 0, number)]
+
+    def _hold_calls(self, buffer: ChannelBuffer, start: int, problem: Problem) -> None:
+        failure = self._describe(buffer, problem.kind, problem.reason, start)
+        content, reasoning = (
+            "".join(other.text[: start if other is buffer else None] for other in self.buffers if other.channel == name)
+            for name in ("content", "reasoning")
+        )
+        if problem.last_word and self._policy.mode != "observe" and self._request.choices == 1:
+            self.cuts, self.end = dict.fromkeys(self.calls.values(), 0) | {buffer: start}, End("stop")
+            self.added = [Text(f"\n\n{problem.last_word}" if content.strip() else problem.last_word)]
+            self.warning = replace(failure, action="stopped")
+        elif self._heals and self._sent is None:
+            self.failure = replace(failure, follow_up=follow_up(content, reasoning, self.review.calls, problem.notes))
+            self.failed_buffer = buffer
+        else:
+            self.warning = failure
+
+    def _check_answer(self, last: ChannelBuffer) -> None:
+        request = self._request
+        # A stop string or a finished prefill can rightly leave nothing, and an empty prompt only loads the model.
+        if self._has_content() or not request.prompt or request.prefilled or request.settings.get("stop"):
+            return
         if not self._prompt.allows_silence:
             self.fail(last, "empty", "the reply has no answer", last.length)
 

@@ -5,31 +5,36 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from rerail.guard.masking import printable
-from rerail.guard.wire.events import Channel
+from rerail.guard.wire.events import Channel, Json
 from rerail.guard.wire.request import ClientRequest
+
+NOT_DEGENERATE = ("suspect", "repeated-call", "invalid-call")  # sound models do these too, so no rate counts them
 
 SYMPTOMS = ("loop", "garble", "empty")  # of a sick server; runaways and leaks come from its settings
 
 
 @dataclass(frozen=True)
 class Failure:
-    kind: str  # the detector's four, or `empty`, `long-reasoning`, `suspect`, `repeated-call`
+    kind: str  # the detector's four, or `empty`, `long-reasoning`, `suspect`, `repeated-call`, `invalid-call`
     reason: str
     channel: Channel = "content"
     onset: int = 0
     excerpt: tuple[str, str] = ("", "")  # the text before and after the onset, with keys masked
+    follow_up: tuple[Json, ...] = ()  # the messages that tell the model what is wrong with its calls
+    action: str = ""  # what has been done about it with no retry
 
     @property
     def deliver_if_unhealed(self) -> bool:
         """A retry may do better, but if none does, the reply is delivered as it came."""
-        return self.kind in ("empty", "leak")
+        return self.kind == "empty" or bool(self.follow_up)
 
 
 class Incident(Struct, kw_only=True):
     """A failure in one reply, and what the guard did about it. Keys in its text are masked.
 
     Attributes:
-        kind: `loop`, `garble`, `runaway`, `leak`, `empty`, `long-reasoning`, `suspect` or `repeated-call`.
+        kind: `loop`, `garble`, `runaway`, `leak`, `empty`, `long-reasoning`, `suspect`, `repeated-call` or
+            `invalid-call`.
         action: `observed`, `cleaned`, `stopped` or `healed`.
         reason: One line for a person.
         model: The model that the request named.

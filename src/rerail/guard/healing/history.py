@@ -1,20 +1,17 @@
-"""What the earlier turns of a conversation show: a call made over and over, or degenerate text."""
+"""Finds degenerate text in the earlier turns of a conversation, and takes it out."""
 
 import hashlib
 from collections import OrderedDict
 from collections.abc import Iterator
 from copy import deepcopy
-from itertools import chain
 from typing import Any, NamedTuple
 
 from rerail.guard.detection import Finding, Prompt, detect
-from rerail.guard.healing.failure import Failure
 from rerail.guard.healing.false_alarms import is_false_alarm
 from rerail.guard.healing.policy import Policy
 from rerail.guard.wire.events import Channel, Json
 from rerail.guard.wire.request import text_of
 
-SAME_CALLS = 3
 _CONTEXT = 32_000  # characters of the prompt that an earlier reply is judged with
 _REMEMBERED = 100_000
 _SHINGLE = 24
@@ -25,29 +22,6 @@ _FIELDS: dict[str, Channel] = {
 
 Spans = tuple[tuple[int, int], ...]
 _verdicts: OrderedDict[bytes, Spans] = OrderedDict()  # every turn sends the earlier ones again
-
-
-def repeated_call(messages: list[Json]) -> Failure | None:
-    """The same calls with the same results in the last turns. Polling whose result changes is fine."""
-    turns = _turns_backwards(messages)
-    last = next(turns, None)
-    if not last or not all(last):
-        return None
-    count = next((n for n, turn in enumerate(chain(turns, [None]), 1) if turn != last), 0)
-    names = ", ".join(name for name, _ in last[0])
-    reason = f"{names} was called {count} times in a row with the same arguments and result"
-    return Failure("repeated-call", reason, "tool_args") if count >= SAME_CALLS else None
-
-
-def _turns_backwards(messages: list[Json]) -> Iterator[tuple[list[tuple[str, str]], list[str]]]:
-    results: list[str] = []
-    for message in reversed(messages):
-        if message["role"] == "tool":
-            results.append(text_of(message.get("content")))
-        elif message["role"] == "assistant":
-            functions = (call.get("function") or {} for call in message.get("tool_calls") or ())
-            yield [(str(f.get("name")), str(f.get("arguments"))) for f in functions], results
-            results = []
 
 
 class _Reply(NamedTuple):

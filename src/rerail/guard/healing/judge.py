@@ -115,11 +115,14 @@ class ReplyJudge:
                 self._read_other(End("stop", index), spans)
         elif isinstance(event, Call | End) and not self.error and (choice := self._open_choice(event.choice)):
             if isinstance(event, Call):
-                buffer = choice.buffer("tool_args", event.call)
+                buffer, choice.names[event.call] = choice.buffer("tool_args", event.call), event.name
             else:
                 truncated = event.reason == "length" or self._out_of_tokens()
                 choice.finish(event, truncated=truncated, wholly_read=self._wholly_read)
                 buffer = choice.last_buffer
+                if choice.added and choice.end:
+                    event, buffer = choice.end, ChannelBuffer.empty()
+                    spans += [(piece, buffer, 0, 0) for piece in choice.added]
             spans.append((event, buffer, buffer.length, buffer.length))
             self._settle(choice)
 

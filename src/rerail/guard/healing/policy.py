@@ -15,6 +15,7 @@ class Policy:
     hold_all: bool = False
     keep_sampling: bool = False
     max_reasoning: int | None = None  # in tokens
+    max_repeats: int | None = None  # of a call with the same result, after which the turn ends
     cut_early: bool = False  # gets a whole reply as a stream, so that a failure need not run to its end
     has_fallback: bool = False
     sensitivity: str = "normal"

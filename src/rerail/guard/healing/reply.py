@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import get_args
 
+from rerail.guard.healing import second_try
 from rerail.guard.healing.attempt import Attempt
 from rerail.guard.healing.buffer import has_word
 from rerail.guard.healing.continuation import ContinuationCheck
@@ -48,6 +49,10 @@ class GuardedReply:
         return self._attempt is not self.first
 
     @property
+    def _is_second_try(self) -> bool:
+        return self.is_retry and bool(self.first.failure.follow_up)
+
+    @property
     def must_abort(self) -> bool:
         return self.judge.over and not self._observing
 
@@ -69,7 +74,7 @@ class GuardedReply:
         self.release(now)
 
     def release(self, now: float) -> None:
-        if self._request.stream:
+        if self._request.stream and not self._is_second_try:
             self._attempt.release(now)
 
     # Retries
@@ -77,10 +82,14 @@ class GuardedReply:
     @property
     def needs_recovery(self) -> bool:
         """Whether the attempt that has ended failed. With several choices, the bad ones have been cut already."""
+        if self._is_second_try:
+            return not second_try.is_better(self._attempt, self.first)
         return bool(self.judge.failures) and self._request.choices == 1 and not self._observing
 
     def plan_retries(self, now: float) -> bool:
         """Takes stock after a failure, and says whether a retry could help."""
+        if self._is_second_try:
+            return False
         attempt, sent = self._attempt, len("".join(self.delivery.deltas))
         failure = attempt.failure
         if self.is_retry and (sent > self._sent_before or attempt.improves_on(self._best)):
@@ -109,6 +118,8 @@ class GuardedReply:
     def begin_retry(self, retry: Retry, now: float) -> ContinuationCheck:
         """Starts an attempt with the kept text that has not gone out. Its frames must pass the returned check."""
         kept, sent = self._unsent_part_of(retry.keep), {name: self.delivery.text(name) for name in get_args(Channel)}
+        if retry.follow_up:  # it answers afresh
+            sent = dict.fromkeys(sent, "")
         prefill = self._prefill_tokens(kept)
         self._attempt = self._new_attempt(ReplyJudge(self._request, self._policy, sent), native=False)
         self._attempt.take([Frame(b"", [piece]) for piece in kept], self._failed.held_since(now))
@@ -146,13 +157,15 @@ class GuardedReply:
         end = self.judge.choices[0].end
         if self.is_retry and end and (end.reason == "length" or not end.cut_short):
             self._action = "healed"
+        if self._is_second_try:
+            second_try.join(self.first, self._attempt, self.delivery)
         self._end(self._attempt)
 
     def give_up(self) -> None:
         """Delivers the best of the attempts, which have all failed."""
         first = self.first.failure
         if first.deliver_if_unhealed and self._best.failure.deliver_if_unhealed:
-            self._action = "observed"
+            self._action, self._attempt = "observed", self._best
         else:
             self._best.stop(reason="" if first.kind == "runaway" or self._action == "healed" else "length")
         self._end(self._best)
@@ -224,7 +237,7 @@ class GuardedReply:
         incidents = [Incident.of(failure, self._action, request) for failure in judge.failures]
         for warning in judge.warnings:
             cleaned = self.delivery.rewritten and warning.kind == "leak"
-            incidents.append(Incident.of(warning, "cleaned" if cleaned else "observed", request))
+            incidents.append(Incident.of(warning, warning.action or ("cleaned" if cleaned else "observed"), request))
         for incident in incidents:
             incident.retries = list(self.planner.record)
             incident.advice = advice(request, has_template=self.planner.has_template)

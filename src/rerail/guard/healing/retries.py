@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from rerail.guard.healing.failure import Failure
 from rerail.guard.healing.policy import Policy
+from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import ClientRequest
 
 
@@ -33,6 +34,7 @@ class Retry:
     bypass_cache: bool = False
     templated: bool = False
     fallback: bool = False
+    follow_up: tuple[Json, ...] = ()  # chat messages for the end of the prompt
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class Situation:
 
 RetryStep = Callable[[Situation, Retry], Retry | None]
 """Adds one change to the retry before, or returns None where that cannot help."""
+
+
+def add_note(now: Situation, retry: Retry) -> Retry | None:
+    """Tells the model what is wrong with its calls. It is the only step for such a failure."""
+    return None if now.request.prefilled else Retry(change="note to the model", follow_up=now.failure.follow_up)
 
 
 def use_chat_template(now: Situation, retry: Retry) -> Retry | None:
@@ -115,7 +122,7 @@ RETRY_ORDER: tuple[RetryStep, ...] = (
 
 def candidates(now: Situation, last: Retry, tried: Container[RetryStep]) -> Iterator[tuple[RetryStep, Retry]]:
     """Yields the retries worth making, best first. Each is for when the one before it cannot be made."""
-    for step in RETRY_ORDER:
+    for step in (add_note,) if now.failure.follow_up else RETRY_ORDER:
         if last.fallback or step in tried or not (retry := step(now, last)):
             continue
         may_start_afresh = now.nothing_sent and retry.keep and step is not close_reasoning

@@ -1,6 +1,6 @@
 """Reads one reply into a trial, and judges it as the guard would."""
 
-from rerail.guard.healing.failure import Failure
+from rerail.guard.healing.failure import NOT_DEGENERATE, Failure
 from rerail.guard.healing.judge import ReplyJudge
 from rerail.guard.healing.policy import Policy
 from rerail.guard.masking import Excerpt, masked, masked_json
@@ -50,7 +50,7 @@ class TrialReader:
         trial.calls, trial.logprobs, trial.ending = choice.calls, choice.logprobs, choice.ending
         if self._collector.done and not judge.error:  # some servers give no reason
             trial.ending = trial.ending or "stop"
-        trial.failure = next((found for found in judge.failures + judge.warnings if found.kind != "suspect"), None)
+        trial.failure = next((one for one in judge.failures + judge.warnings if one.kind not in NOT_DEGENERATE), None)
         trial.failure = trial.failure or self._reported_failure()
         if not trial.failure and (self._unread or not (trial.ending and judge.complete)):
             error = error or (judge.error.message if judge.error else self._unread or "the reply broke off")

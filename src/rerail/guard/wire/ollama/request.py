@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from rerail.guard.wire.encoding import encode
+from rerail.guard.wire.encoding import decode, encode
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import (
     CHAT,
@@ -79,6 +79,14 @@ def generate_to_chat(body: Json, dialect: Dialect) -> Translation:
     system = [{"role": "system", "content": request.system}] if request.system else []
     user = _message(Message("user", request.prompt, images=request.images))
     return _translation(CHAT, body, {"messages": [*system, user]})
+
+
+def native_message(chat: Json) -> Json:
+    """Turns a chat message of text and calls into Ollama's."""
+    functions = (call["function"] for call in chat.get("tool_calls") or ())
+    calls = [{"function": f | {"arguments": decode(f["arguments"].encode(errors="replace"))}} for f in functions]
+    thinking = chat.get("reasoning_content")
+    return given(role=chat["role"], content=chat["content"], thinking=thinking, tool_calls=calls or None)
 
 
 def _translation(path: str, body: Json, fields: Json) -> Translation:
