@@ -54,4 +54,4 @@ def coverage(
     if build and result.built:
         run.write(result.built, build)
     emit(report_of(result, tokenizer, build), format, output)
-    raise typer.Exit(1 if result.has_gaps else 0)
+    raise typer.Exit(result.conclusion.status)

@@ -28,7 +28,7 @@ def scan(
     from rerail.tools.logs.reading import Logs
     from rerail.tools.progress import progress_in_bytes
     from rerail.tools.scan import run
-    from rerail.tools.scan.report import found_something, report_of
+    from rerail.tools.scan.report import report_of
 
     if not paths and sys.stdin.isatty():
         give_up("Name the files or folders to scan, or pipe a log in.")
@@ -39,4 +39,4 @@ def scan(
         logs = Logs(found, Fields(fields or ()), advance)
         tally = run.scan(logs, sensitivity=sensitivity or "normal", workers=workers, ray=ray)
     emit(report_of(tally), format, output)
-    raise typer.Exit(1 if found_something(tally) else 0)
+    raise typer.Exit(tally.conclusion.status)

@@ -222,7 +222,8 @@ def shortened(name):
 def test_damaged_bytes(log, name, place, lost, noise):
     data = shortened(name).encode()
     at = len(data) * place // 1000
-    survives(log(data[:at] + noise + data[at + lost :]))
+    tally = survives(log(data[:at] + noise + data[at + lost :]))
+    assert tally.replies or tally.conclusion.doubts or tally.sources[0].unanswered
 
 
 def mutations(value):
@@ -238,5 +239,5 @@ def mutations(value):
 def test_any_field_may_have_the_wrong_type(log, name):
     damaged = [changed for line in shortened(name).splitlines() for changed in mutations(json.loads(line))]
     path = log(lines(*map(json.dumps, damaged), {"id": "last", "prompt": "Hi", "output": LOOPING}), "log.jsonl")
-    assert [finding.id for finding in survives(path).findings] == ["last"]
+    assert [finding.id for finding in survives(path).findings if finding.kind == "loop"] == ["last"]
     assert compare(Logs([File(path)], Fields()), None, len, budget=9999).built.requests

@@ -35,7 +35,7 @@ def test_salad_in_the_last_turn_of_an_agent_log(log):
         usage = {"input_tokens": 900, "cache_read_input_tokens": 2000 * turn, "output_tokens": 0}
         records += [
             claude_says(f"m{turn}", {"type": "thinking", "thinking": THOUGHT}, usage),
-            claude_says(f"m{turn}", tool_use("t", command="ls"), usage),
+            claude_says(f"m{turn}", tool_use("t", command=f"ls {turn}"), usage),
             claude_hears(tool_result("t", LOOPING + salad(400))),  # what a tool returns is no reply
         ]
     usage = {"input_tokens": 1211, "cache_read_input_tokens": 47_000}

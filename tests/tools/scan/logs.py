@@ -16,7 +16,7 @@ def rerail(*arguments, stdin=None):
 
 def scanned(*arguments, stdin=None):
     result = rerail("scan", *arguments, "--format", "json", stdin=stdin)
-    assert result.exit_code in (0, 1), result.stderr
+    assert result.stdout, result.stderr
     return json.loads(result.stdout)
 
 

@@ -8,6 +8,7 @@ from rerail.report import BUCKETS, Block, Heading, Report, Sentence, Table, coun
 from rerail.tools.coverage.profile import Gap, Profile, buckets_that_matter
 from rerail.tools.coverage.run import Coverage
 from rerail.tools.logs.source import omissions
+from rerail.tools.status import NOTHING_FOUND
 
 CAVEAT = (
     "Poor coverage is a lead, not a cause. In one public case, recalibrating on agent prompts left the garble as "
@@ -40,6 +41,7 @@ def report_of(coverage: Coverage, tokenizer: str | None, built_file: Path | None
         "tokenizer": tokenizer,
         "estimated": tokenizer is None,
         "caveat": CAVEAT,
+        "doubts": coverage.conclusion.doubts,
         "skipped": sum(source.skipped for source in coverage.sources),
         "sources": [source.as_json() for source in coverage.sources],
     }
@@ -48,12 +50,21 @@ def report_of(coverage: Coverage, tokenizer: str | None, built_file: Path | None
 
 def _verdict(coverage: Coverage) -> Iterator[Block]:
     if gaps := coverage.gaps_of(coverage.calibration):
-        yield Sentence(f"The calibration set has {counted(len(gaps), 'gap')}: it lacks {_listed(gaps)}.", "bad")
+        yield _headline(coverage, f"The calibration set has {counted(len(gaps), 'gap')}: it lacks {_listed(gaps)}")
         rows = [[_named(gap), percent(gap.traffic), percent(gap.calibration)] for gap in gaps]
         yield Table(["Gap", "Of the traffic's tokens", "Of the calibration's"], rows)
     elif coverage.calibration:
         facets = "length, script and content" if any(coverage.traffic.mix) else "length"
-        yield Sentence(f"The calibration set covers this traffic in {facets}.", "good")
+        yield _headline(coverage, f"The calibration set covers {_traffic(coverage)} in {facets}")
+
+
+def _headline(coverage: Coverage, result: str) -> Sentence:
+    conclusion = coverage.conclusion
+    return Sentence(conclusion.headline(result), "good" if conclusion.status == NOTHING_FOUND else "bad")
+
+
+def _traffic(coverage: Coverage) -> str:
+    return "the traffic that was read" if coverage.conclusion.doubts else "this traffic"
 
 
 def _named(gap: Gap) -> str:
@@ -68,10 +79,10 @@ def _listed(gaps: list[Gap]) -> str:
 
 def _on_the_built(coverage: Coverage, built: Profile, file: Path | None) -> Iterator[Block]:
     size = f"{counted(built.requests.total(), 'request')} and {built.tokens.total():,} tokens"
-    if not (gaps := coverage.gaps_of(built)):
-        yield Sentence(f"The set in {file}, of {size}, covers the traffic.", "good")
-    else:
-        yield Sentence(f"The set in {file}, of {size}, still lacks {_listed(gaps)}.", "bad")
+    gaps = coverage.gaps_of(built)
+    result = f"The set in {file}, of {size}, "
+    result += f"still lacks {_listed(gaps)}" if gaps else f"covers {_traffic(coverage)}"
+    yield Sentence(f"{result}.", "bad" if gaps else "good") if coverage.calibration else _headline(coverage, result)
     missing = [gap.label for gap in gaps if gap.facet == "length" and not built.requests[gap.label]]
     if unlogged := [bucket for bucket in missing if bucket not in coverage.shortest]:
         yield Sentence(f"The logs count requests of {', '.join(unlogged)} tokens, but lack the text to rebuild one.")

@@ -12,7 +12,8 @@ from rerail.tools.coverage.tokens import CountTokens
 from rerail.tools.errors import ToolError
 from rerail.tools.logs.reading import Logs
 from rerail.tools.logs.requests import requests_in
-from rerail.tools.logs.source import Source, nothing_read
+from rerail.tools.logs.source import Source, doubts_about, nothing_read
+from rerail.tools.status import Conclusion
 from rerail.tools.writing import replacing
 
 _NO_PROMPT = "It has no prompts. If they are in a field of their own, name it with --field prompt=NAME."
@@ -27,9 +28,10 @@ class Coverage:
     shortest: dict[str, int] = field(default_factory=dict)  # by bucket, of the requests whose text is in the logs
 
     @property
-    def has_gaps(self) -> bool:
-        """Whether the set that was given has gaps, or else the one that was built."""
-        return bool(self.gaps_of(self.built.profile if self.built and not self.calibration else self.calibration))
+    def conclusion(self) -> Conclusion:
+        """Speaks of the set that was given, or else of the one that was built."""
+        profile = self.built.profile if self.built and not self.calibration else self.calibration
+        return Conclusion(bool(self.gaps_of(profile)), doubts_about(self.sources))
 
     def gaps_of(self, profile: Profile | None) -> list[Gap]:
         return gaps(profile, self.traffic) if profile else []

@@ -1,5 +1,6 @@
 """What a model had been given when it replied, as chat messages."""
 
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -16,6 +17,9 @@ from rerail.tools.logs.values import embedded, estimated_tokens
 MAX_MESSAGES, MAX_TOKENS = 2_000, 262_144
 
 _OFTEN_LEFT_OUT = {"id": "", "tool_use_id": "", "call_id": "", "name": "", "input": {}}
+_TEMPLATE_MARKER = re.compile(
+    r"<[|｜][^|｜<>]{1,40}[|｜]>|</?(?:s|sop|start_of_turn|end_of_turn)>|\[(?:gMASK|/?INST)\]"
+)
 _ROLES = {"human": "user", "observation": "tool", "developer": "system"}
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "bot", "model", "ai", "bard", "bing", "function_call"), "assistant")
 
@@ -89,7 +93,10 @@ def context_of(request: Any) -> Context:
         return Context()
     body = request if isinstance(request, dict) else {"messages": request}
     try:
-        if isinstance(embedded(body.get("messages")), list) and not isinstance(request, str):
+        turns = embedded(body.get("messages"))
+        if any("type" in turn and "role" not in turn for turn in objects_in(turns)):  # Responses items, as LiteLLM logs
+            body = {"input": completed(turns)}
+        elif isinstance(turns, list) and not isinstance(request, str):
             return History(*as_chat(body)).context()
         if api_of(body) == RESPONSES:
             chat = read_request(RESPONSES, body).as_chat.body
@@ -103,6 +110,11 @@ def context_of(request: Any) -> Context:
         if prompt
         else Context()
     )
+
+
+def rendered_context(prompt: str) -> Context:
+    """Reads a prompt after its chat template, whose markers would else excuse a reply that runs on with them."""
+    return context_of(_TEMPLATE_MARKER.sub("\n", prompt))
 
 
 def as_chat(body: Json) -> tuple[list[Json], list[Json]]:

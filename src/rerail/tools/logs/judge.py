@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rerail.guard.detection import Prompt, detect
+from rerail.guard.detection import KINDS, Prompt, detect
 from rerail.guard.masking import Excerpt
 from rerail.tools.logs.fragments import first_fragment
 from rerail.tools.logs.reply import Failure, Passage, Reply
+from rerail.tools.logs.symptoms import bad_ending
 from rerail.tools.logs.values import estimated_tokens
 
 _AROUND_FRAGMENT = 24  # characters
@@ -26,6 +27,7 @@ class Verdict(NamedTuple):
 def judge(reply: Reply, sensitivity: str) -> Verdict:
     passages, whole_prompt = reply.passages or (), "\n".join(reply.context.prompt)
     prompt = Prompt(lambda: (whole_prompt, reply.context.last_user_message))
+    kinds = [kind for kind in KINDS if kind != "leak" or not reply.unparsed]
     failures: dict[str, Failure] = {}
     for passage in passages:
         if passage.channel in failures:
@@ -33,13 +35,21 @@ def judge(reply: Reply, sensitivity: str) -> Verdict:
         truncated = bool(reply.truncated) and passage is passages[-1]
         text, channel = passage.text, passage.channel
         found = detect(
-            text, channel=channel, prompt=prompt, truncated=truncated, model=reply.model, sensitivity=sensitivity
+            text,
+            channel=channel,
+            prompt=prompt,
+            truncated=truncated,
+            model=reply.model,
+            kinds=kinds,
+            sensitivity=sensitivity,
         )
         if found:
             onset, excerpt = found.onset, Excerpt(text, found.onset)
             wasted = 0 if found.kind == "leak" else _tokens_in(text[onset:], passages, reply.usage.completion)
             line, reason = _line_of(passage, onset), excerpt.mask_quotes(found.reason)
             failures[channel] = Failure(line, channel, found.kind, onset, reason, *excerpt.sides(), wasted)
+    if not failures and (other := reply.reported or bad_ending(reply)):
+        failures[other.channel] = other
     return Verdict(list(failures.values()), None if failures else _stray(passages, whole_prompt))
 
 

@@ -8,9 +8,10 @@ from rerail.tools.logs.formats.flat import Fields
 from rerail.tools.logs.layouts import records_of
 from rerail.tools.logs.layouts.json_lines import JsonLine, decoded
 from rerail.tools.logs.reply import Reply
-from rerail.tools.logs.source import FILE_NOT_UTF8, NOT_UTF8, Source, Unreadable
+from rerail.tools.logs.source import FILE_NOT_UTF8, NO_REPLY, NOT_UTF8, Source, Unreadable
 
 _READ_HERE = 100  # lines, which show what kind of file it is
+_NO_LOGS = (".py", ".sh", ".js", ".css", ".yaml", ".yml", ".toml", ".ini", ".lock", ".pid", ".png", ".jpg", ".svg")
 
 
 class Logs:
@@ -40,9 +41,12 @@ class Logs:
                     yield from formats.read(decoded([(line, record)], source))
             except Unreadable as error:
                 source.problem = str(error)
+                source.harmless = not file.named and file.suffix in _NO_LOGS
             yield from formats.close()
             if not (source.replies or source.unanswered or source.draft_readings or source.problem):
                 source.problem = _why_nothing(source, formats.unknown_fields)
+                is_whole = all(reason == NO_REPLY for _, reason in source.skips)
+                source.harmless = not file.named and is_whole and not formats.has_unknown_text
                 source.skipped, source.skips = 0, []  # the file is named as a whole
 
 

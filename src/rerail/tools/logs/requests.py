@@ -1,5 +1,6 @@
 """Logged conversations as chat requests that a server will take."""
 
+import json
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -53,11 +54,19 @@ def _plain(message: Json) -> Json:
     calls = [_call(call) for call in message.get("tool_calls") or ()]
     return given(
         role=message["role"] if message["role"] in ("system", "assistant", "tool") else "user",
-        content=masked(text_of(message.get("content"))),
+        content=_masked_text(text_of(message.get("content"))),
         reasoning_content=masked_json(dict(texts_of(message)).get("reasoning")),
         tool_calls=calls or None,
         tool_call_id=message.get("tool_call_id"),
     )
+
+
+def _masked_text(text: str) -> str:
+    """Masks a text that is JSON, as a tool's result often is, by the names of its fields too."""
+    data = embedded(text)
+    if isinstance(data, str) or (safe := masked_json(data)) == data:
+        return masked(text)
+    return json.dumps(safe, ensure_ascii=False)
 
 
 def _call(call: Json) -> Json:

@@ -1,6 +1,7 @@
 """What was read of each file, what was not and why, and the part of a report that says so."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from rerail.guard.wire.events import Json
@@ -8,9 +9,15 @@ from rerail.report import Block, Sentence, Table, counted, printable
 from rerail.tools.errors import ToolError
 from rerail.tools.logs.drafts import Stretch
 
-NOT_UTF8, TOO_DEEP = "not UTF-8", "nested too deeply"
+NOT_UTF8, TOO_DEEP, NO_REPLY = "not UTF-8", "nested too deeply", "no reply in the record"
 FILE_NOT_UTF8 = "It is not UTF-8 text. Save it as UTF-8, or convert it with iconv -t UTF-8."
 _LOCATED, _SHOWN = 100, 20  # skipped lines of one file; files or lines in a report
+GAPS = {
+    "missing": "missing from the log",
+    "redacted": "redacted",
+    "shortened": "shortened in the log",
+    "unfinished": "broken off",
+}
 
 
 class Unreadable(Exception):
@@ -23,6 +30,7 @@ class Source:
     formats: list[str] = field(default_factory=list)
     replies: int = 0
     unanswered: int = 0  # requests with no reply, or with an error for one
+    gaps: Counter[str] = field(default_factory=Counter)  # replies, by what the log lacks of them
     skipped: int = 0
     skips: list[tuple[int, str]] = field(default_factory=list)
     problem: str = ""  # why the file, or its rest, gave nothing
@@ -39,6 +47,7 @@ class Source:
         self.formats += [format for format in part.formats if format not in self.formats]
         self.replies += part.replies
         self.unanswered += part.unanswered
+        self.gaps += part.gaps
         self.skipped += part.skipped
         self.skips = sorted(self.skips + part.skips)[:_LOCATED]
 
@@ -53,6 +62,7 @@ class Source:
             "format": self.format or None,
             "replies": self.replies,
             "unanswered": self.unanswered,
+            "gaps": dict(self.gaps),
             "skipped": self.skipped,
             "skipped_lines": [{"line": line, "reason": reason} for line, reason in self.skips],
             "problem": self.problem or None,
@@ -67,12 +77,16 @@ def nothing_read(what: str, sources: Sequence[Source], otherwise: str) -> ToolEr
     return ToolError("\n  ".join([f"No {what} could be read.", *(reasons or ["There are no files there."])]))
 
 
-def doubts_about(sources: Sequence[Source]) -> list[str]:
-    """Counts what could not be read, in clauses for a `Conclusion`."""
+def doubts_about(sources: Sequence[Source], gaps: Iterable[str] = ("redacted",)) -> list[str]:
+    """Counts what could not be read, and the replies with these `gaps`, in clauses for a `Conclusion`."""
     files = sum(bool(source.problem) and not source.harmless for source in sources)
     lines = sum(source.skipped for source in sources)
     counts = {"file": files, "line": lines}
-    return [f"{counted(count, noun)} could not be read" for noun, count in counts.items() if count]
+    doubts = [f"{counted(count, noun)} could not be read" for noun, count in counts.items() if count]
+    for gap in gaps:
+        if replies := sum(source.gaps[gap] for source in sources):
+            doubts.append(f"{counted(replies, 'reply was', 'replies were')} {GAPS[gap]}")
+    return doubts
 
 
 def omissions(sources: Sequence[Source]) -> Iterator[Block]:

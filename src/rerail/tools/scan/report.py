@@ -14,16 +14,16 @@ from rerail.tools.scan.outliers import outliers
 from rerail.tools.scan.tally import Finding, Tally
 
 _SHOWN_FINDINGS, _SHOWN_ROWS, _SHOWN_STRAYS = 100, 40, 10
-_NO_REPLY = "It has requests or figures, but no reply."
+_NO_REPLY = "It has requests, scores, errors or redacted text, but no reply."
 
 
 def report_of(tally: Tally) -> Report:
     """Raises `ToolError` if no reply was read, rather than report no failures."""
-    if not tally.replies and not found_something(tally):
+    if not tally.replies and not tally.conclusion.found:
         raise nothing_read("reply", tally.sources, _NO_REPLY)
     for source in tally.sources:
-        if not (source.replies or source.draft_readings):
-            source.problem = source.problem or _NO_REPLY
+        if not (source.replies or source.draft_readings or source.problem):
+            source.problem, source.harmless = _NO_REPLY, True  # its gaps are counted
     place = {source.name: at for at, source in enumerate(tally.sources)}
     tally.findings.sort(key=lambda finding: (place[finding.source], finding.line))
     sentences = outliers(tally.by_facet, tally.overall.failures)
@@ -37,16 +37,15 @@ def report_of(tally: Tally) -> Report:
     return Report("rerail scan", [*_summary(tally, sentences), *sections(details)], _data(tally, sentences))
 
 
-def found_something(tally: Tally) -> bool:
-    return bool(tally.findings) or any(source.stretches for source in tally.sources)
-
-
 def _summary(tally: Tally, sentences: list[str]) -> Iterator[Block]:
     rate, limit = tally.overall, tally.token_limit
     replies = counted(rate.replies, "reply", "replies")
     ended = counted(limit.replies, "reply", "replies")
+    conclusion = tally.conclusion
     if rate.failures:
-        yield Sentence(f"{rate.failures:,} of {replies} failed: {rate}.", "bad")
+        yield Sentence(conclusion.headline(f"{rate.failures:,} of {replies} failed: {rate}"), "bad")
+    elif conclusion.doubts:
+        yield Sentence(conclusion.headline(f"No failure was seen in {replies}"), "bad")
     elif rate.replies:
         yield Sentence(f"No failure in {replies}: the rate is under {percent(rate.high)}, at 95% confidence.", "good")
     if tally.incidents:
@@ -74,6 +73,8 @@ def _summary(tally: Tally, sentences: list[str]) -> Iterator[Block]:
         yield Sentence(f"Times such as {tally.odd_time} are left out. Write them as 2026-03-14 10:00.", "note")
     if unanswered := sum(source.unanswered for source in tally.sources):
         yield Sentence(f"Left out {counted(unanswered, 'request')} with no reply.", "note")
+    if any(source.gaps["shortened"] and "SGLang" in source.format for source in tally.sources):
+        yield Sentence("SGLang logs only the two ends of a long reply, unless it has --log-requests-level 3.", "note")
 
 
 def _failures(findings: list[Finding]) -> Iterator[Block]:
@@ -89,6 +90,8 @@ def _circumstances(finding: Finding) -> Iterator[str]:
     yield f"from character {finding.onset:,}"
     if finding.id is not None:
         yield f"id {finding.id}"
+    if finding.sample is not None:
+        yield f"sample {finding.sample}"
     if finding.model:
         yield f"model {finding.model}"
     if finding.turn:
@@ -156,6 +159,7 @@ def _data(tally: Tally, sentences: list[str]) -> Json:
         "replies": tally.replies,
         "incidents": tally.incidents,
         "skipped": sum(source.skipped for source in tally.sources),
+        "doubts": tally.conclusion.doubts,
         "overall": tally.overall.as_json() if tally.overall.replies else None,
         "standouts": sentences,
         "token_limit": {

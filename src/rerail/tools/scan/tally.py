@@ -10,8 +10,9 @@ from rerail.guard.masking import masked
 from rerail.report import Rate
 from rerail.tools.logs.judge import Stray, Verdict
 from rerail.tools.logs.reply import Failure, Reply
-from rerail.tools.logs.source import Source
+from rerail.tools.logs.source import GAPS, Source, doubts_about
 from rerail.tools.scan.facets import FACETS, LENGTH, TIME, Facet, coarsened
+from rerail.tools.status import Conclusion
 
 MOST_EXCERPTS, MOST_STRAYS = 10_000, 1_000
 
@@ -21,6 +22,7 @@ class Finding(Failure, frozen=True, kw_only=True, gc=False):
 
     source: str
     id: str | int | None
+    sample: str | int | None
     model: str | None
     time: datetime | None
     turn: int | None
@@ -78,8 +80,14 @@ class Tally:
         return self.overall.replies + self.incidents
 
     @property
+    def conclusion(self) -> Conclusion:
+        found = bool(self.findings) or any(source.stretches for source in self.sources)
+        return Conclusion(found, doubts_about(self.sources, GAPS))
+
+    @property
     def by_kind(self) -> dict[str, Rate]:
-        return {kind: Rate(self._kinds[kind], self.overall.replies) for kind in KINDS if self.overall.replies}
+        kinds = [*KINDS, *sorted(self._kinds.keys() - KINDS)] if self.overall.replies else []
+        return {kind: Rate(self._kinds[kind], self.overall.replies) for kind in kinds}
 
     @property
     def by_facet(self) -> dict[Facet, dict[str, Rate]]:
@@ -93,6 +101,7 @@ class Tally:
         finding = Finding(
             source=reply.source,
             id=reply.id,
+            sample=reply.sample,
             model=reply.model or None,
             time=reply.time,
             turn=reply.context.turn,

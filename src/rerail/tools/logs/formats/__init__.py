@@ -1,5 +1,6 @@
 """Turns records into replies. The first format that matches a record reads it, so a file may mix them."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -13,15 +14,20 @@ from rerail.tools.logs.formats.evaluations import LmEval, ServingBenchmark, Simp
 from rerail.tools.logs.formats.flat import Fields, Flat
 from rerail.tools.logs.formats.format import Format
 from rerail.tools.logs.formats.incidents import Incidents
+from rerail.tools.logs.formats.preferences import Preferences
 from rerail.tools.logs.formats.sglang import SglangRequests
 from rerail.tools.logs.formats.streams import Streams
+from rerail.tools.logs.history import Context
 from rerail.tools.logs.reply import Reply
-from rerail.tools.logs.source import TOO_DEEP, Source
+from rerail.tools.logs.source import NO_REPLY, TOO_DEEP, Source
+from rerail.tools.logs.symptoms import call_made_again
 
 _BY_SHAPE = (
     *(Incidents, ClaudeCode, CodexRollout, CodexExec, LmEval, SimpleEvals, SglangRequests, ServingBenchmark),
     *(Streams, ApiBodies),
 )
+_REDACTED = re.compile(r"redacted[- ]by[- ]litellm|[\[<]redacted(?::[\w:-]+)?[\]>]", re.IGNORECASE)
+_LONG_TEXT = 120  # characters; a file of settings or scores seldom has more in one string
 
 
 def is_known(record: object) -> bool:
@@ -33,16 +39,36 @@ def _is_conversation(value: object) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(item, dict) and "role" in item for item in value)
 
 
+def _has_long_text(record: Json) -> bool:
+    values: list[object] = [record]
+    while values:
+        if isinstance(value := values.pop(), str) and len(value) >= _LONG_TEXT:
+            return True
+        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return False
+
+
+def _note_gap(reply: Reply) -> None:
+    if reply.passages and any(_REDACTED.fullmatch(passage.text) for passage in reply.passages):
+        reply.passages, reply.context, reply.gap = None, Context(), "redacted"
+    elif reply.passages is None and not reply.only_asked:
+        reply.gap = reply.gap or "missing"
+    elif reply.agent_api and not (reply.ending or reply.may_be_empty or any(p.text for p in reply.passages or ())):
+        reply.passages, reply.gap = None, "missing"
+
+
 class Formats:
     """Reads the records of one file."""
 
     def __init__(self, source: Source, fields: Fields) -> None:
         self.unknown_fields: list[str] = []  # of the first record that no format matched
+        self.has_unknown_text = False  # in any such record
         self.stand_alone = False  # whether records like the last can be read apart from the others
         self._source, self._line = source, 0
         self._need_order = False
+        self._notes = Source(source.name)  # unknown records with a type
         by_shape: list[Format] = [format() for format in _BY_SHAPE]
-        by_name = [Flat(fields), *by_shape] if "text" in fields.named else [*by_shape, Flat(fields)]
+        by_name = [Flat(fields), *by_shape] if "text" in fields.named else [*by_shape, Preferences(), Flat(fields)]
         self._formats = [*by_name, Conversations(), MessageLines()]
 
     def read(self, records: Iterable[tuple[int, object]], *, nested: bool = False) -> Iterator[Reply]:
@@ -50,6 +76,8 @@ class Formats:
             self.stand_alone, self._line = False, line
             if _is_conversation(record):
                 record = {"messages": record}
+            elif record and isinstance(record, str | list) and all(isinstance(text, str) for text in record):
+                record = {"text": record}
             if isinstance(record, Reply):
                 yield from self._counted([record])
             elif not isinstance(record, dict):
@@ -63,13 +91,16 @@ class Formats:
                 yield from self.read(((line, item) for item in items), nested=True)
             else:
                 self.unknown_fields = self.unknown_fields or list(record)
-                if "type" not in record:  # agents note many things besides replies, and more with each release
-                    self._source.skip(line, "no reply in the record")
+                self.has_unknown_text = self.has_unknown_text or _has_long_text(record)
+                is_note = "type" in record and record["type"] not in ("assistant", "response_item")
+                (self._notes if is_note else self._source).skip(line, NO_REPLY)
 
     def close(self) -> Iterator[Reply]:
         """Gives the replies that are still open at the end of the file."""
         for format in self._formats:
             yield from self._counted(format.close(), format)
+        if not self._need_order:  # agents note many things besides replies, and more with each release
+            self._source.absorb(self._notes)
 
     def _format_of(self, record: Json) -> Format | None:
         try:
@@ -90,9 +121,13 @@ class Formats:
             for reply in replies:
                 if format and format.name not in source.formats:
                     source.formats.append(format.name)
+                reply.source, reply.agent_api = source.name, format.agent_api if format else ""
+                _note_gap(reply)
+                if reply.gap:
+                    source.gaps[reply.gap] += 1
+                reply.reported = reply.reported or call_made_again(reply)
                 source.replies += reply.passages is not None
                 source.unanswered += reply.passages is None
-                reply.source, reply.agent_api = source.name, format.agent_api if format else ""
                 yield reply
         except msgspec.MsgspecError:
             source.skip(self._line, f"misshapen for {format and format.name}")

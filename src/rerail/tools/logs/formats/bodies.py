@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from rerail.guard.wire import CODECS
-from rerail.guard.wire.events import Json
+from rerail.guard.wire.events import Json, Text
 from rerail.guard.wire.request import CHAT, text_of
 from rerail.tools.logs.apis import MESSAGES, api_of_reply, read_events
 from rerail.tools.logs.formats.format import Format, id_of, model_of
@@ -29,13 +29,21 @@ class ApiBodies(Format):
         self.name = "LiteLLM" if "call_type" in record else "batch" if "custom_id" in record else ApiBodies.name
         request = next(filter(None, (_inside(record.get(key)) for key in _REQUEST_KEYS)), record)
         if (found := _reply_in(record)) is None:
-            yield Reply(line, None, context_of(request), id_of(record, "custom_id"), model_of(request))
+            only_asked = record.keys().isdisjoint(("call_type", "error", *_REPLY_KEYS[:-1]))
+            yield Reply(
+                line, None, context_of(request), id_of(record, "custom_id"), model_of(request), only_asked=only_asked
+            )
             return
         api, body = found
         transcript = Transcript(line)
-        transcript.add(read_events(CODECS[api].reader(), _regular(api, body), whole=True), line)
+        regular = _regular(api, body)
+        if api == CHAT:  # so that a choice with nothing in it counts too
+            transcript.add((Text("", choice=index) for index in range(len(regular["choices"]))), line)
+        transcript.add(read_events(CODECS[api].reader(), regular, whole=True), line)
         transcript.describe(record, body, request)
-        yield from transcript.replies(context_of(request))
+        for reply in transcript.replies(context_of(request)):
+            reply.may_be_empty |= bool(request.get("stop") or request.get("stop_sequences"))
+            yield reply
 
 
 def _reply_in(record: Json) -> tuple[str, Json] | None:

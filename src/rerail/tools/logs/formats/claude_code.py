@@ -135,6 +135,8 @@ class ClaudeCode(Format):
         has_others = any(other.has_replied for other in self._threads.values() if other is thread or other.open)
         if not has_others and record.get("result") and not record.get("is_error"):
             yield from thread.add_block({"message": {"id": record.get("uuid"), "content": record["result"]}}, line)
+        elif not has_others and record.get("num_turns") != 0:  # which a command such as /cost has
+            yield Reply(line, None)
         if thread.open and (reason := record.get("stop_reason")):
             thread.open.transcript.add([End("length" if reason == "max_tokens" else "stop")], line)
         yield from thread.flush()

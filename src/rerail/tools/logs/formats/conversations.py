@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rerail.guard.wire.events import Json
 from rerail.tools.logs.formats.format import Format, id_of, model_of
 from rerail.tools.logs.history import History, as_chat, texts_of
-from rerail.tools.logs.reply import Passage, Reply
+from rerail.tools.logs.reply import Reply, reply_of
 from rerail.tools.logs.values import embedded, time_of
 
 KEYS = ("messages", "conversations", "conversation")
@@ -32,10 +32,10 @@ class Conversations(Format):
             is_reply, followed = message["role"] == "assistant", number < len(messages)
             fingerprint = hash((fingerprint, *texts_of(message)))
             if is_reply and (not is_request or self._is_new(fingerprint)):
-                yield Reply(line, _passages(message, line), history.context(), id, model, time, followed=followed)
+                yield reply_of(message, line, history.context(), id=id, model=model, time=time, followed=followed)
             history.extend([message])
             if not is_reply and not followed:
-                yield Reply(line, None, history.context(), id, model, time)
+                yield Reply(line, None, history.context(), id, model, time, only_asked=True)
 
     def _is_new(self, fingerprint: int) -> bool:
         """Whether a reply is met for the first time. In a log of requests, each repeats the replies before it."""
@@ -62,11 +62,7 @@ class MessageLines(Format):
         for message in as_chat({"messages": [record]})[0]:
             if message["role"] == "assistant":
                 context, time = self._history.context(), time_of(record.get("timestamp"))
-                yield Reply(line, _passages(message, line), context, id_of(record), model_of(record), time)
+                yield reply_of(message, line, context, id=id_of(record), model=model_of(record), time=time)
             elif message["role"] == "system":
                 self._history = History()
             self._history.extend([message])
-
-
-def _passages(message: Json, line: int) -> list[Passage]:
-    return [Passage(channel, text, line) for channel, text in texts_of(message)]

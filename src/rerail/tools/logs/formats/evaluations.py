@@ -1,5 +1,6 @@
 """What evaluation harnesses and serving benchmarks write."""
 
+import re
 from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
@@ -9,9 +10,11 @@ import msgspec
 from rerail.guard.wire.events import Json, Usage
 from rerail.guard.wire.request import text_of
 from rerail.tools.logs.formats.format import Format, id_of
-from rerail.tools.logs.history import as_chat, context_of, texts_of
-from rerail.tools.logs.reply import Passage, Reply
+from rerail.tools.logs.history import as_chat, context_of
+from rerail.tools.logs.reply import Passage, Reply, reply_of
 from rerail.tools.logs.values import count_of, embedded
+
+_SCORE = re.compile(r"-\d+\.\d+(?:e-?\d+)?")  # a log-likelihood, which the harness saves as a string
 
 
 class LmEval(Format):
@@ -29,15 +32,20 @@ class LmEval(Format):
         if self._filters.setdefault(sample, record.get("filter")) != record.get("filter"):
             return
         arguments = msgspec.convert(record.get("arguments") or [], dict[str, Json] | list[list[Any]])
-        rows = [[row.get("arg_0")] for row in arguments.values()] if isinstance(arguments, dict) else arguments
+        rows = [[*row.values()] for row in arguments.values()] if isinstance(arguments, dict) else arguments
         for repeats, row in zip_longest(responses, rows[: len(responses)]):
             prompt = row[0] if row else ""
             if isinstance(prompt, list) and len(prompt) == 1:  # chat messages, as JSON in a list of one
                 prompt = prompt[0]
             context = context_of(embedded(prompt))
-            for text in [repeats] if isinstance(repeats, str) else repeats:
-                passages = [Passage("content", text, line)] if isinstance(text, str) else None  # else a likelihood
-                yield Reply(line, passages, context, id_of(record, "doc_id"))
+            texts = [repeats] if isinstance(repeats, str) else repeats
+            for sample, text in enumerate(texts):
+                reply = Reply(line, None, context, id_of(record, "doc_id"), sample=sample if texts[1:] else None)
+                has_settings = any(isinstance(argument, dict) for argument in row or ())  # as a generation has
+                reply.only_asked = isinstance(text, list) or (not has_settings and bool(_SCORE.fullmatch(str(text))))
+                if isinstance(text, str) and not reply.only_asked:
+                    reply.passages = [Passage("content", text, line)]
+                yield reply
 
 
 class SimpleEvals(Format):
@@ -47,9 +55,14 @@ class SimpleEvals(Format):
 
     def read(self, record: Json, line: int) -> Iterator[Reply]:
         for index, turns in enumerate(msgspec.convert(record["convos"], list[list[Json] | None])):
-            *prompt, last = as_chat({"messages": turns or []})[0] or [{}]  # earlier assistant turns are examples
-            passages = [Passage(*text, line) for text in texts_of(last)] if last.get("role") == "assistant" else None
-            yield Reply(line, passages, context_of(prompt), index)
+            prompt, samples = as_chat({"messages": turns or []})[0], list[Json]()
+            while prompt and prompt[-1]["role"] == "assistant":  # earlier assistant turns are examples
+                samples.insert(0, prompt.pop())
+            context = context_of(prompt)
+            for sample, message in enumerate(samples):
+                yield reply_of(message, line, context, id=index, sample=sample if samples[1:] else None)
+            if not samples:
+                yield Reply(line, None, context, index)
 
 
 class ServingBenchmark(Format):

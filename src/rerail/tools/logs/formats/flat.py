@@ -13,8 +13,9 @@ from rerail.guard.wire.request import text_of
 from rerail.tools.errors import ToolError
 from rerail.tools.logs.formats.conversations import KEYS as CONVERSATION_KEYS
 from rerail.tools.logs.formats.format import Format
+from rerail.tools.logs.formats.preferences import CHOSEN
 from rerail.tools.logs.history import context_of
-from rerail.tools.logs.reply import Passage, Reply
+from rerail.tools.logs.reply import Passage, Reply, ending_of
 from rerail.tools.logs.values import as_id, count_of, embedded, time_of
 
 # The likeliest name comes first.
@@ -68,14 +69,15 @@ class Fields:
         """Whether a table with these columns has what is wanted, or conversations."""
         found = self.find(dict.fromkeys(columns, ""))
         is_wanted = "text" in found or (self.prompts_suffice and "prompt" in found)
-        return is_wanted or any(column in CONVERSATION_KEYS for column in columns)
+        return is_wanted or any(column in CONVERSATION_KEYS or column.casefold() == CHOSEN for column in columns)
 
     def find(self, record: Json) -> dict[str, Found]:
         usage = record["usage"] if isinstance(record.get("usage"), dict) else {}
         present = {_plain(key): Found(key, value) for key, value in (usage | record).items()}
         is_message = not record.keys().isdisjoint(("role", "type", *CONVERSATION_KEYS))
+        is_strict = is_message or not present.keys().isdisjoint(_PLAIN_REPLY_NAMES)  # even if that field is null
         found = {}
-        for name, usual in (_PLAIN_NAMES | {"text": _PLAIN_REPLY_NAMES} if is_message else _PLAIN_NAMES).items():
+        for name, usual in (_PLAIN_NAMES | {"text": _PLAIN_REPLY_NAMES} if is_strict else _PLAIN_NAMES).items():
             path = self.named.get(name)
             if matches := [present[key] for key in ([_plain(path)] if path else usual) if key in present]:
                 found[name] = next((match for match in matches if match.value is not None), matches[0])
@@ -109,11 +111,11 @@ class Flat(Format):
     def read(self, record: Json, line: int) -> Iterator[Reply]:
         value = self._value
         self.name = f"field {(self._found.get('text') or self._found['prompt']).key}"
-        texts, ending = _texts(value("text")), text_of(value("finish_reason")).strip().lower()
+        texts, ending = _texts(value("text")), ending_of(value("finish_reason"))
         time = time_of(value("time"))
         channel = value("channel") if value("channel") in ("reasoning", "tool_args") else "content"
         context = context_of(embedded(value("prompt")))
-        for text in texts or [""]:
+        for sample, text in enumerate(texts or [""]):
             said = [("reasoning", text_of(value("reasoning"))), (channel, text)]
             passages = [Passage(channel, text, line) for channel, text in said if text]
             yield Reply(
@@ -124,7 +126,9 @@ class Flat(Format):
                 text_of(value("model")).strip(),
                 time,
                 Usage(*(count_of(value(f"{name}_tokens")) for name in ("prompt", "completion", "cached"))),
-                ending in ("length", "max_tokens") if ending else None,
+                ending,
+                sample if len(texts) > 1 else None,
+                may_be_empty=bool(record.get("tool_calls", ending == "tool_calls")),
                 odd_time="" if time else text_of(value("time"))[:40],
             )
 

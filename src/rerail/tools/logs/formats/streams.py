@@ -57,7 +57,11 @@ class Streams(Format):
 
     def _end(self, key: str) -> Iterator[Reply]:
         if stream := self._open.pop(key, None):
-            yield from stream[1].replies(Context())
+            collector = stream[1].collector
+            for reply in stream[1].replies(Context()):
+                if reply.passages is not None and (collector.error or not (reply.ending or collector.done)):
+                    reply.gap = "unfinished"
+                yield reply
 
 
 def _stream_of(chunk: Json) -> str:

@@ -41,6 +41,8 @@ def read(text: str, source: Source) -> Iterator[tuple[int, object]]:
             yield line, whole_characters(value) if _ESCAPED_SURROGATE.search(raw) else value
         else:
             source.skip(line, NOT_UTF8)
+    if opening and not source.skipped and "]" not in text[end:]:
+        source.skip(line + text.count("\n", counted), "cut off")
 
 
 def _next_sibling(text: str, start: int) -> int:
