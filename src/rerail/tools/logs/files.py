@@ -74,12 +74,14 @@ def find(paths: Iterable[Path]) -> list[File]:
     return list(found.values())
 
 
+def _may_be_a_log(name: str) -> bool:
+    return name == ".aider.chat.history.md" or not (name.startswith(".") or name.endswith(".html"))
+
+
 def _walk(top: Path) -> Iterator[File]:
     locked: list[OSError] = []
     for folder, folders, names in os.walk(top, onerror=locked.append):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (
-            Path(folder, name) for name in sorted(names) if not name.startswith(".") and not name.endswith(".html")
-        )
+        paths = (Path(folder, name) for name in sorted(names) if _may_be_a_log(name))
         yield from (File(path, named=False) for path in paths if path.is_file())
     yield from (File(Path(error.filename)) for error in locked)  # to be named among the unread

@@ -119,7 +119,7 @@ def rendered_context(prompt: str) -> Context:
 
 def as_chat(body: Json) -> tuple[list[Json], list[Json]]:
     """Gives the messages and tools of a Chat Completions, Messages or ShareGPT conversation."""
-    messages = [_chat_message(message) for message in msgspec.convert(embedded(body["messages"]), list[Json])]
+    messages = [chat_message(message) for message in msgspec.convert(embedded(body["messages"]), list[Json])]
     tools = objects_in(embedded(body.get("tools")))
     if has_messages_blocks({"messages": messages, "tools": tools}):
         return from_messages_api(messages, body.get("system"), tools)
@@ -145,7 +145,7 @@ class _Call(Struct):
     function: Json = {}
 
 
-def _chat_message(message: Json) -> Json:
+def chat_message(message: Json) -> Json:
     """Checks the shapes that a message's readers rely on, and turns ShareGPT's names into those of chat."""
     role = msgspec.convert(message.get("role") or message.get("from"), str).lower()
     if calls := message.get("tool_calls"):

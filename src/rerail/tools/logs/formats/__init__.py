@@ -13,8 +13,15 @@ from rerail.tools.logs.formats.conversations import Conversations, MessageLines
 from rerail.tools.logs.formats.evaluations import LmEval, ServingBenchmark, SimpleEvals
 from rerail.tools.logs.formats.flat import Fields, Flat
 from rerail.tools.logs.formats.format import Format
+from rerail.tools.logs.formats.helm import Helm
 from rerail.tools.logs.formats.incidents import Incidents
+from rerail.tools.logs.formats.inspect import Inspect
+from rerail.tools.logs.formats.open_webui import OpenWebUi
+from rerail.tools.logs.formats.opencode import OpenCode
+from rerail.tools.logs.formats.openhands import OpenHandsEvents, OpenHandsTrajectory
+from rerail.tools.logs.formats.opentelemetry import OpenTelemetry
 from rerail.tools.logs.formats.preferences import Preferences
+from rerail.tools.logs.formats.promptfoo import Promptfoo
 from rerail.tools.logs.formats.sglang import SglangRequests
 from rerail.tools.logs.formats.streams import Streams
 from rerail.tools.logs.history import Context
@@ -24,6 +31,7 @@ from rerail.tools.logs.symptoms import call_made_again
 
 _BY_SHAPE = (
     *(Incidents, ClaudeCode, CodexRollout, CodexExec, LmEval, SimpleEvals, SglangRequests, ServingBenchmark),
+    *(OpenHandsTrajectory, OpenHandsEvents, OpenCode, Inspect, OpenWebUi, Promptfoo, Helm, OpenTelemetry),
     *(Streams, ApiBodies),
 )
 _REDACTED = re.compile(r"redacted[- ]by[- ]litellm|[\[<]redacted(?::[\w:-]+)?[\]>]", re.IGNORECASE)

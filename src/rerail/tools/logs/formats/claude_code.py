@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from rerail.guard.wire.events import End, Json, Text, Usage
+from rerail.guard.wire.events import Call, End, Json, Text, Usage
 from rerail.guard.wire.messages.reader import MessagesReader
 from rerail.guard.wire.request import text_of
 from rerail.tools.logs.apis import objects_in, read_events
@@ -64,7 +64,8 @@ class _Thread:
         if message.get("stop_reason"):
             reply.transcript.add((event for event in events if not isinstance(event, Text)), line)
         else:  # stream-json prints a block before the reply's end is known
-            reply.transcript.add([Usage(usage.prompt, None, usage.cached)], line)
+            calls = [event for event in events if isinstance(event, Call)]
+            reply.transcript.add([*calls, Usage(usage.prompt, None, usage.cached)], line)
         reply.transcript.describe(message, record)
         reply.blocks += blocks
         self.has_replied = True

@@ -1,8 +1,8 @@
 from collections.abc import Iterable
 
-from rerail.guard.wire.events import Json
+from rerail.guard.wire.events import Json, Usage
 from rerail.tools.logs.reply import Reply
-from rerail.tools.logs.values import as_id
+from rerail.tools.logs.values import as_id, count_of
 
 
 class Format:
@@ -28,6 +28,17 @@ class Format:
 def id_of(record: Json, *keys: str) -> str | int | None:
     ids = (as_id(record.get(key)) for key in (*keys, "id", "request_id"))
     return next((id for id in ids if id is not None), None)
+
+
+def object_at(record: Json, *path: str) -> Json:
+    """The object under these keys, or an empty one."""
+    for key in path:
+        record = record[key] if isinstance(record.get(key), dict) else {}
+    return record
+
+
+def usage_of(counts: Json, prompt: str, completion: str) -> Usage:
+    return Usage(count_of(counts.get(prompt)), count_of(counts.get(completion)))
 
 
 def model_of(*records: Json) -> str:

@@ -8,7 +8,7 @@ from itertools import chain
 from rerail.tools.logs.files import File
 from rerail.tools.logs.formats import is_known
 from rerail.tools.logs.formats.flat import Fields
-from rerail.tools.logs.layouts import colibri, document, engine_log, json_lines, parquet, table
+from rerail.tools.logs.layouts import aider, archive, colibri, document, engine_log, json_lines, parquet, table
 from rerail.tools.logs.reply import Passage, Reply
 from rerail.tools.logs.source import FILE_NOT_UTF8, Source, Unreadable
 from rerail.tools.logs.values import is_utf8
@@ -34,9 +34,13 @@ def records_of(
         return iter(())
     if opening[0].startswith("PAR1"):
         return parquet.read(file, source)
+    if opening[0].startswith("PK\3\4"):
+        return archive.read(file, source, MAX_RECORD)
     if _UTF16.search("".join(line[:100] for line in filled[:2])):
         raise Unreadable(FILE_NOT_UTF8)
-    if colibri.begins(filled) and not text_is_a_list:
+    if aider.begins(filled):
+        return aider.read(lines, filled, source)
+    if colibri.begins(filled):
         return colibri.read(lines, source)
     if document.begins(filled):
         return document.read(_whole(lines), source)
