@@ -9,6 +9,7 @@ from rerail.cli.coverage import coverage
 from rerail.cli.demo import demo
 from rerail.cli.doctor import doctor
 from rerail.cli.errors import Commands
+from rerail.cli.filter import filter_rows
 from rerail.cli.incidents import incidents
 from rerail.cli.lab import lab
 from rerail.cli.scan import scan
@@ -24,6 +25,7 @@ app = typer.Typer(
 app.command()(serve)
 app.command()(demo)
 app.command()(scan)
+app.command("filter")(filter_rows)
 app.command()(incidents)
 app.command()(coverage)
 app.command()(doctor)

@@ -12,6 +12,10 @@ ModelOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="The model to ask for.", show_default="the server's first")
 ]
 ApiKeyOption = Annotated[str | None, typer.Option(metavar="KEY", envvar="RERAIL_API_KEY", help="The server's key.")]
+WorkersOption = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Processes to detect with.", show_default="one a core")
+]
+RayOption = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Detect on this Ray cluster.")]
 FieldOption = Annotated[
     list[str] | None,
     typer.Option(

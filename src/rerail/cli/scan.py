@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from rerail.cli.errors import give_up
-from rerail.cli.options import FieldOption, SensitivityOption
+from rerail.cli.options import FieldOption, RayOption, SensitivityOption, WorkersOption
 from rerail.cli.output import FormatOption, OutputOption, emit, protect
 
 
@@ -15,10 +15,8 @@ def scan(
     ] = None,
     fields: FieldOption = None,
     sensitivity: SensitivityOption = None,
-    workers: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Processes to detect with.", show_default="one a core")
-    ] = None,
-    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Detect on this Ray cluster.")] = None,
+    workers: WorkersOption = None,
+    ray: RayOption = None,
     format: FormatOption = None,
     output: OutputOption = None,
 ) -> None:

@@ -12,7 +12,7 @@ from rerail.tools.logs.formats.flat import Fields
 from rerail.tools.logs.history import MAX_MESSAGES, History
 from rerail.tools.logs.reading import Logs
 from rerail.tools.scan import run
-from rerail.tools.scan.workers import _in_order
+from rerail.tools.workers import _in_order
 from testbed.servers import free_port
 from tests.texts import GOOD
 from tests.tools.scan.logs import LOOPING, chat_reply, claude_says, found, lines, rerail, scanned, user
@@ -20,7 +20,7 @@ from tests.tools.scan.logs import LOOPING, chat_reply, claude_says, found, lines
 
 @pytest.fixture
 def many_batches(log, monkeypatch):
-    monkeypatch.setattr(run, "_BATCH", 3000)
+    monkeypatch.setattr(run, "BATCH", 3000)
     alone = [chat_reply("Fine." if n % 20 else LOOPING, id=n) for n in range(200)]
     in_order = [claude_says(n // 30, "Fine.") for n in range(90)]
     return log(lines(*alone[:150], '{"id": broken', *alone[150:], *in_order))
@@ -71,8 +71,11 @@ def test_ray_gives_the_same_result(many_batches, monkeypatch):
                 assert any("Ray runtime started" in line for line in head.stdout)
                 monkeypatch.setenv("RAY_TMPDIR", home)
                 on_ray = scanned(many_batches, "--ray", f"127.0.0.1:{port}")
+                kept = many_batches.with_name("kept")
+                filtered = rerail("filter", many_batches, "--keep", kept, "--ray", f"127.0.0.1:{port}")
             finally:
                 head.terminate()
                 head.communicate()
+    assert (filtered.exit_code, len(kept.read_text().splitlines())) == (1, 280)
     assert len(on_ray["findings"]) == 10
     assert on_ray == scanned(many_batches)

@@ -14,7 +14,7 @@ from xopen import xopen
 from rerail.tools.errors import ToolError
 
 STDIN = Path("-")
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class File:
 
     @property
     def suffix(self) -> str:
-        return Path(self.path.stem if self.path.suffix in _COMPRESSED else self.path).suffix.lower()
+        return Path(self.path.stem if self.path.suffix in COMPRESSED else self.path).suffix.lower()
 
     @property
     def size(self) -> int:

@@ -44,13 +44,13 @@ class Logs:
                 source.harmless = not file.named and file.suffix in _NO_LOGS
             yield from formats.close()
             if not (source.replies or source.unanswered or source.draft_readings or source.problem):
-                source.problem = _why_nothing(source, formats.unknown_fields)
+                source.problem = why_nothing(source, formats.unknown_fields)
                 is_whole = all(reason == NO_REPLY for _, reason in source.skips)
                 source.harmless = not file.named and is_whole and not formats.has_unknown_text
                 source.skipped, source.skips = 0, []  # the file is named as a whole
 
 
-def _why_nothing(source: Source, unknown_fields: list[str]) -> str:
+def why_nothing(source: Source, unknown_fields: list[str]) -> str:
     if unknown_fields:
         fields = ", ".join(unknown_fields[:20])
         return f"No reply was found in its records, which have the fields {fields}. Name it with --field text=NAME."

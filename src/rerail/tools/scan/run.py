@@ -14,10 +14,7 @@ from rerail.tools.logs.reading import Logs
 from rerail.tools.logs.reply import Reply
 from rerail.tools.logs.source import Source
 from rerail.tools.scan.tally import Tally
-from rerail.tools.scan.workers import on_cores, on_ray
-
-_BATCH = 500_000  # characters: some tenths of a second of work at most
-_OVERHEAD = 500  # of a reply, in characters
+from rerail.tools.workers import BATCH, REPLY_OVERHEAD, judged
 
 Batch = list[Reply | tuple[int, JsonLine]]  # replies, and lines that a worker can read into replies
 
@@ -25,7 +22,7 @@ Batch = list[Reply | tuple[int, JsonLine]]  # replies, and lines that a worker c
 def scan(logs: Logs, *, sensitivity: str = "normal", workers: int | None = None, ray: str | None = None) -> Tally:
     work, batches = partial(_judge_batch, fields=logs.fields, sensitivity=sensitivity), _batches(logs)
     tally = Tally()
-    for verdicts, parts in on_ray(work, batches, workers, ray) if ray else on_cores(work, batches, workers):
+    for verdicts, parts in judged(work, batches, workers, ray):
         for reply, verdict in verdicts:
             tally.add(reply, verdict)
         for part in parts:
@@ -39,13 +36,13 @@ def _batches(logs: Logs) -> Iterator[Batch]:
     for item in logs.read(delegating=True):
         if not isinstance(item, Reply):
             batch.append(item)
-            size += len(item[1].text) + _OVERHEAD
+            size += len(item[1].text) + REPLY_OVERHEAD
         elif item.passages is not None:
             context = item.context
             batch.append(replace(item, context=replace(context, messages=(), tools=())))
-            size += sum(len(passage.text) for passage in item.passages) + _OVERHEAD
+            size += sum(len(passage.text) for passage in item.passages) + REPLY_OVERHEAD
             size += 4 * context.new_tokens + len(context.prompt)  # shared text travels once a batch
-        if size >= _BATCH:
+        if size >= BATCH:
             yield batch
             batch, size = Batch(), 0
     if batch:

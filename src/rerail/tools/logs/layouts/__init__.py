@@ -26,8 +26,8 @@ def records_of(
 
     Plain text is one reply, or with `text_is_a_list` one string a line. Raises `Unreadable`.
     """
-    lines = _lines(file, source, advance)
-    opening = _opening(lines)
+    lines = lines_of(file, source, advance)
+    opening = opening_of(lines)
     lines = chain(opening, lines)
     filled = [line for line in opening if line.strip()]
     if not filled:
@@ -36,8 +36,7 @@ def records_of(
         return parquet.read(file, source)
     if opening[0].startswith("PK\3\4"):
         return archive.read(file, source, MAX_RECORD)
-    if _UTF16.search("".join(line[:100] for line in filled[:2])):
-        raise Unreadable(FILE_NOT_UTF8)
+    refuse_utf16(filled)
     if aider.begins(filled):
         return aider.read(lines, filled, source)
     if colibri.begins(filled):
@@ -62,12 +61,21 @@ def records_of(
     return iter([(1, reply)])
 
 
-def _lines(file: File, source: Source, advance: Callable[[int], None]) -> Iterator[str]:
-    """Reads the lines. Bad bytes become lone surrogates, so that they spoil one record and not the rest."""
+def refuse_utf16(lines: list[str]) -> None:
+    if _UTF16.search("".join(line[:100] for line in lines[:2])):
+        raise Unreadable(FILE_NOT_UTF8)
+
+
+def lines_of(file: File, source: Source, advance: Callable[[int], None], *, exact: bool = False) -> Iterator[str]:
+    """Reads the lines. Bad bytes become lone surrogates, so that they spoil one record and not the rest.
+
+    With `exact`, a BOM and the ends of lines stay as they are.
+    """
+    encoding, newline = ("utf-8", "") if exact else ("utf-8-sig", None)
     count, line = 0, ""
     try:
         with file.opened(advance) as stream:
-            text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
+            text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline=newline)
             while 0 < len(line := text.readline(MAX_RECORD)) < MAX_RECORD:
                 count += 1
                 yield line
@@ -79,7 +87,7 @@ def _lines(file: File, source: Source, advance: Callable[[int], None]) -> Iterat
         raise Unreadable(f"It has a line of {_TOO_LONG}")
 
 
-def _opening(lines: Iterator[str]) -> list[str]:
+def opening_of(lines: Iterator[str]) -> list[str]:
     opening, size = [], 0
     for line in lines:
         opening.append(line)

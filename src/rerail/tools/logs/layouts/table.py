@@ -28,6 +28,13 @@ class Header(NamedTuple):
         return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.spaced, strict=strict)
 
 
+class Row(NamedTuple):
+    line: int
+    lines: list[str]
+    cells: dict[str, str | None] | None = None  # by column; None for titles, a header, a blank row or a broken one
+    problem: str = ""
+
+
 def header_in(opening: Sequence[str], fields: Fields, *, expected: bool) -> Header | None:
     """The first row that names a column of replies. Unless a table is `expected`, the rows below must bear it out."""
     rows = [
@@ -57,21 +64,31 @@ def _heads_a_table(row: Header, opening: Sequence[str]) -> bool:
 
 def read(lines: Iterator[str], header: Header, source: Source) -> Iterator[tuple[int, object]]:
     source.formats.append("CSV")
+    for row in rows(lines, header):
+        if row.cells:
+            yield row.line, row.cells
+        elif row.problem:
+            for number in range(row.line, row.line + len(row.lines)):  # a stray quote may have joined several rows
+                source.skip(number, row.problem)
+
+
+def rows(lines: Iterator[str], header: Header) -> Iterator[Row]:
+    """Gives every line in exactly one row."""
+    yield Row(1, list(islice(lines, header.line)))
     width = max((at for at, name in enumerate(header.names, 1) if name), default=0)
-    for numbers, cells in _rows(islice(lines, header.line, None), header, source):
+    for row, cells in _split(lines, header):
         if not any(map(str.strip, cells)) or [cell.strip() for cell in cells] == header.names:
-            continue
-        if not is_utf8(",".join(cells)):
-            source.skip(numbers[0], NOT_UTF8)
+            yield row
+        elif not is_utf8(",".join(cells)):
+            yield row._replace(problem=NOT_UTF8)
         elif len(cells) < width or any(cells[len(header.names) :]):
-            for number in numbers:  # a stray quote may have joined several rows
-                source.skip(number, f"{len(cells)} cells under {width} columns")
+            yield row._replace(problem=f"{len(cells)} cells under {width} columns")
         else:
-            yield numbers[0], {name: cell or None for name, cell in zip(header.names, cells, strict=False)}
+            yield row._replace(cells={name: cell or None for name, cell in zip(header.names, cells, strict=False)})
 
 
-def _rows(lines: Iterator[str], header: Header, source: Source) -> Iterator[tuple[range, list[str]]]:
-    """Gives each row with the numbers of its lines.
+def _split(lines: Iterator[str], header: Header) -> Iterator[tuple[Row, list[str]]]:
+    """Gives each row, with its cells apart.
 
     A quote that is not closed takes the lines below it. The row then costs only its first line, and the others are read
     again. No line is read a third time, which keeps the work linear.
@@ -91,13 +108,12 @@ def _rows(lines: Iterator[str], header: Header, source: Source) -> Iterator[tupl
         try:
             if (cells := next(header.rows(lines_of_a_row(), strict=True), None)) is None:
                 return
-            yield range(first, first + len(taken)), cells
+            yield Row(first, taken.copy()), cells
         except csv.Error as error:
             if first >= read_twice_until:
                 read_twice_until = first + len(taken) - 1
                 again.extend(taken[1:])
                 del taken[1:]
-            for number in range(first, first + len(taken)):
-                source.skip(number, f"broken quoting ({error})")
+            yield Row(first, taken.copy(), problem=f"broken quoting ({error})"), []
         first += len(taken)
         taken.clear()

@@ -16,10 +16,19 @@ from rerail.tools.errors import ToolError
 
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
+BATCH = 500_000  # characters: some tenths of a second of work at most
+REPLY_OVERHEAD = 500  # the work that even an empty reply takes, in characters
 _WORTH_A_POOL = 4  # batches; fewer are done before a process could start
 
 
-def on_cores(work: Callable[[Batch], Result], batches: Iterator[Batch], workers: int | None) -> Iterator[Result]:
+def judged(
+    work: Callable[[Batch], Result], batches: Iterator[Batch], workers: int | None, ray: str | None
+) -> Iterator[Result]:
+    """`ray` is the address of a cluster, if the work is to be done there."""
+    return _on_ray(work, batches, workers, ray) if ray else _on_cores(work, batches, workers)
+
+
+def _on_cores(work: Callable[[Batch], Result], batches: Iterator[Batch], workers: int | None) -> Iterator[Result]:
     workers = workers or _cores()
     first = list(islice(batches, _WORTH_A_POOL))
     is_small, batches = len(first) < _WORTH_A_POOL, chain(first, batches)
@@ -36,7 +45,7 @@ def on_cores(work: Callable[[Batch], Result], batches: Iterator[Batch], workers:
         pool.shutdown(cancel_futures=True)
 
 
-def on_ray(
+def _on_ray(
     work: Callable[[Batch], Result], batches: Iterator[Batch], workers: int | None, address: str
 ) -> Iterator[Result]:
     """Runs each batch as a task. Its text travels with it, so the nodes need no access to the files."""
