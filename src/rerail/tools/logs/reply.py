@@ -28,6 +28,7 @@ class Passage(NamedTuple):
     text: str
     line: int
     verbatim: bool = False  # its lines are the log's lines
+    tool: str = ""  # whose arguments it is
 
 
 class Failure(Struct, frozen=True):
@@ -72,9 +73,17 @@ class Reply(Struct):
         return self.ending == "length" if self.ending else None
 
 
+def passages_of(message: Json, line: int) -> list[Passage]:
+    passages = [Passage(channel, text, line) for channel, text in texts_of(message | {"tool_calls": None})]
+    for call in message.get("tool_calls") or ():
+        tool = text_of(call.get("function", call).get("name"))
+        passages += [Passage(channel, text, line, tool=tool) for channel, text in texts_of({"tool_calls": [call]})]
+    return passages
+
+
 def reply_of(message: Json, line: int, context: Context, **facts: Any) -> Reply:
     """Makes a reply of an assistant's chat message. `facts` are further fields of `Reply`."""
-    reply = Reply(line, [Passage(channel, text, line) for channel, text in texts_of(message)], context, **facts)
+    reply = Reply(line, passages_of(message, line), context, **facts)
     has_other_parts = any(part.get("type") != "text" for part in objects_in(message.get("content")))
     reply.may_be_empty |= has_other_parts or any(map(message.get, ("tool_calls", "function_call", "refusal", "audio")))
     return reply

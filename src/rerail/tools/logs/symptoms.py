@@ -1,9 +1,8 @@
 """Failures that the detector cannot see in a text: no answer, an engine that gave up, and a call made over and over."""
 
-from rerail.guard.healing.history import repeated_call
-from rerail.tools.logs.history import texts_of
+from rerail.guard.calls.call import ToolCall
+from rerail.guard.calls.problems import stuck
 from rerail.tools.logs.reply import ABORTED, Failure, Reply
-from rerail.tools.logs.values import embedded
 
 _ROOM_TO_ANSWER = 24  # tokens; a request for fewer may only warm a cache or check that the server is up
 
@@ -32,11 +31,6 @@ def _why_empty(reply: Reply) -> str:
 
 def call_made_again(reply: Reply) -> Failure | None:
     """Finds a reply that repeats a call which the turns before it have already made too often."""
-    calls = [passage.text for passage in reply.passages or () if passage.channel == "tool_args"]
-    if not calls or not (failure := repeated_call(list(reply.context.messages))):
-        return None
-    last = next(message for message in reversed(reply.context.messages) if message["role"] == "assistant")
-    earlier = [embedded(text) for channel, text in texts_of(last) if channel == "tool_args"]
-    if earlier != [*map(embedded, calls)]:
-        return None
-    return Failure(reply.line, "tool_args", failure.kind, 0, f"{failure.reason}, and now again")
+    calls = [ToolCall(p.tool, p.text) for p in reply.passages or () if p.channel == "tool_args"]
+    problem = stuck(calls, reply.context.messages, max_repeats=None) if calls else None
+    return Failure(reply.line, "tool_args", problem.kind, 0, problem.reason) if problem else None

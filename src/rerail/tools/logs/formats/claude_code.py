@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import msgspec
+from msgspec.structs import replace
 
 from rerail.guard.wire.events import Call, End, Json, Text, Usage
 from rerail.guard.wire.messages.reader import MessagesReader
@@ -59,13 +60,14 @@ class _Thread:
             yield from self.flush()
         reply = self.open = self.open or _OpenReply(Transcript(line), message.get("id"))
         # Numbered apart, the blocks keep their own lines and onsets.
-        texts = [event for event in events if isinstance(event, Text)] or [Text("")]
-        reply.transcript.add([Text(t.text, t.channel, 0, len(reply.blocks) + at) for at, t in enumerate(texts)], line)
+        for event in events:
+            if isinstance(event, Text | Call):
+                reply.transcript.add([replace(event, call=len(reply.blocks) + event.call)], line)
+        reply.transcript.add([Text("")], line)  # a reply with no text is still one
         if message.get("stop_reason"):
-            reply.transcript.add((event for event in events if not isinstance(event, Text)), line)
+            reply.transcript.add((event for event in events if not isinstance(event, Text | Call)), line)
         else:  # stream-json prints a block before the reply's end is known
-            calls = [event for event in events if isinstance(event, Call)]
-            reply.transcript.add([*calls, Usage(usage.prompt, None, usage.cached)], line)
+            reply.transcript.add([Usage(usage.prompt, None, usage.cached)], line)
         reply.transcript.describe(message, record)
         reply.blocks += blocks
         self.has_replied = True

@@ -8,8 +8,8 @@ from rerail.guard.wire.events import Json, Usage
 from rerail.guard.wire.request import text_of
 from rerail.tools.logs.apis import RESPONSES, read_request
 from rerail.tools.logs.formats.format import Format, id_of, model_of
-from rerail.tools.logs.history import History, completed, texts_of
-from rerail.tools.logs.reply import Passage, Reply
+from rerail.tools.logs.history import History, completed
+from rerail.tools.logs.reply import Passage, Reply, passages_of
 from rerail.tools.logs.values import count_of, time_of
 
 
@@ -64,7 +64,7 @@ class CodexRollout(Format):
                 yield from self.close()
             time = time_of(record.get("timestamp"))
             reply = self._open = self._open or Reply(line, [], self._history.context(), id_of(item), self._model, time)
-            reply.passages = [*(reply.passages or ()), *(Passage(*text, line) for text in texts_of(message))]
+            reply.passages = [*(reply.passages or ()), *passages_of(message, line)]
             self._items.append(item)
 
 

@@ -7,7 +7,7 @@ import msgspec
 from rerail.guard.masking import masked
 from rerail.guard.wire.collector import ReplyCollector
 from rerail.guard.wire.events import Channel, Event, Json, Opaque, Text, Usage
-from rerail.tools.logs.formats.format import id_of, model_of
+from rerail.tools.logs.formats.format import id_of, model_of, object_at
 from rerail.tools.logs.history import Context
 from rerail.tools.logs.reply import Failure, Passage, Reply, ending_of
 from rerail.tools.logs.values import count_of, time_of
@@ -32,8 +32,8 @@ class Transcript:
             reply.id = id_of(record, "custom_id") if reply.id is None else reply.id
             reply.model = reply.model or model_of(record)
             reply.time = reply.time or next(filter(None, (time_of(record[k]) for k in _TIMES if k in record)), None)
-            match record.get("rerail"):
-                case {"kind": str(kind), "action": str(action)} as note:
+            match note := object_at(record, "rerail"):
+                case {"kind": str(kind), "action": str(action)}:
                     reason = masked(f"{action} by the guard: {note.get('reason') or kind}")
                     wasted = count_of(note.get("discarded_tokens")) or 0
                     reply.reported = Failure(reply.line, "content", kind, 0, reason, wasted_tokens=wasted)
@@ -51,7 +51,12 @@ class Transcript:
         reply = msgspec.structs.replace(self._reply, context=context, usage=usage)
         for index, choice in sorted(choices.items()):
             passages = [
-                Passage(channel, choice.text(channel, call), self._lines[index, channel, call])
+                Passage(
+                    channel,
+                    choice.text(channel, call),
+                    self._lines[index, channel, call],
+                    tool=choice.names.get(call, ""),
+                )
                 for channel, call in choice.pieces
             ]
             yield msgspec.structs.replace(
