@@ -53,6 +53,14 @@ async def test_a_call_left_as_text_becomes_real_with_no_retry(guarded, api, stre
 
 @in_the_proxy
 @both_ways
+async def test_a_call_is_recovered_before_the_result_that_the_model_invents(guarded, stream):
+    setup = await guarded(Reply(f"{LOOK}\n{MARKUP}\n<tool_response>\nIt is sunny.\n</tool_response>\n{GOOD}"))
+    got = await say("chat", setup.url, stream=stream, tools=WEATHER)
+    assert (got.content.strip(), got.calls, got.reason, got.note["kind"]) == (LOOK, [PARIS], "tool_calls", "runaway")
+
+
+@in_the_proxy
+@both_ways
 async def test_a_call_that_is_only_shown_or_not_allowed_stays_text(guarded, stream):
     shown = f"It reads:\n{MARKUP}\nTell me if you approve."
     setup = await guarded(Reply(shown), Reply(MARKUP), Reply(MARKUP), Reply(MARKUP, reason="length"))

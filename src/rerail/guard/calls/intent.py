@@ -40,7 +40,8 @@ _ASKS_TO_SEE = re.compile(
 )
 
 _ESCAPED = re.compile(r"\\+u([0-9a-fA-F]{4})")
-_LAYOUT = re.compile(r"""^[ \t>#+]*+(?:\d++[\t→:|])?|\\++[nrt]?|[\s"']""", re.M)
+_LAYOUT = re.compile(r"^[ \t>#+]*+(?:\d++[\t→:|])?(?<!^)|\\++[nrt]?", re.M)
+_SPACES_AND_QUOTES = str.maketrans("", "", " \t\r\n\"'")
 
 
 def is_quoted(before: str) -> bool:
@@ -79,4 +80,4 @@ def is_copied(sources: Iterable[str], names: set[str], messages: Sequence[Json])
 
 
 def _bare_text(text: str) -> str:
-    return _LAYOUT.sub("", _ESCAPED.sub(lambda escape: chr(int(escape[1], 16)), text))
+    return _LAYOUT.sub("", _ESCAPED.sub(lambda escape: chr(int(escape[1], 16)), text)).translate(_SPACES_AND_QUOTES)

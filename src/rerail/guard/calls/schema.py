@@ -71,10 +71,11 @@ def _error_in(call: ToolCall, offer: Offer) -> str:
 def _schema_error(arguments: Json, schema: Json) -> str:
     if missing := next((key for key in schema.get("required", ()) if key not in arguments), None):
         return f"{missing!r} is a required property"
+    _work.get().spend(1)
     make_validator, size = _validator_maker(), len(encode(schema))
+    _work.get().spend(size // 100)
     if make_validator is None or size > MAX_SCHEMA:
         return ""
-    _work.get().spend(size // 100)
     error = next(make_validator(_in_one_dialect(schema)).iter_errors(arguments), None)
     if error is None:
         return ""

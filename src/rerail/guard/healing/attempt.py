@@ -76,10 +76,13 @@ class Attempt:
         self.holdback.cuts |= cuts
         self._delivery.rewritten = True
         if choice.failure and choice.failure.kind == "runaway" and not reason:
-            reason = "tool_calls" if any(buffer not in cuts for buffer in choice.calls.values()) else "stop"
+            choice.recover_before_runaway()
+            self.holdback.cuts |= choice.cuts
+            has_call = choice.added or any(buffer not in cuts for buffer in choice.calls.values())
+            reason = "tool_calls" if has_call else "stop"
         for buffer in choice.buffers:
             buffer.release_all()
-        self.holdback.queue.append((Frame(b""), 0, [(End(reason or "length", index), ChannelBuffer.empty(), 0, 0)]))
+        self.holdback.append([*choice.added, End(reason or "length", index)])
 
     def drop_calls(self) -> None:
         """Drops the calls of a reply that broke off, since half a call must not reach the client."""

@@ -140,7 +140,7 @@ class Choice:
         request, policy = self._request, self._policy
         if not self.calls and not (request.tools and "leak" in policy.kinds):
             return
-        reviewer = Reviewer(Offer.of_request(request), lambda: request.messages, policy.max_repeats)
+        reviewer = self._reviewer()
         if self.calls:
             calls = [ToolCall(self.names.get(number, ""), buffer.text) for number, buffer in self.calls.items()]
             buffer, review = next(iter(self.calls.values())), reviewer.of_calls(calls)
@@ -158,6 +158,18 @@ class Choice:
             self._recover(buffer, review.start or 0)
         if review.problem:
             self._hold_calls(buffer, review.start or 0, review.problem)
+
+    def recover_before_runaway(self) -> None:
+        """A model whose call is not taken up often goes on to invent its result."""
+        buffer, failure = self.failed_buffer, self.failure
+        if buffer and failure and self._heals and self._request.tools and not self.calls:
+            review = self._reviewer().of_text(buffer.text[: failure.onset], allows_bare=False)
+            if review.recovered and not (review.problem and review.problem.last_word):
+                self.review = review
+                self._recover(buffer, review.start or 0)
+
+    def _reviewer(self) -> Reviewer:
+        return Reviewer(Offer.of_request(self._request), lambda: self._request.messages, self._policy.max_repeats)
 
     def _recover(self, buffer: ChannelBuffer, start: int) -> None:
         self.warning = self._describe(buffer, "leak", self.review.leak, start)

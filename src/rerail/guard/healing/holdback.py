@@ -63,9 +63,9 @@ class Holdback:
             self._deliver(frame, spans)
             self.queue.popleft()
 
-    def replace(self, pieces: list[Piece]) -> None:
-        """Puts other pieces in place of all that waits."""
-        self.queue = deque([(Frame(b""), 0, [(piece, ChannelBuffer.empty(), 0, 0) for piece in pieces])])
+    def append(self, pieces: list[Piece]) -> None:
+        """Queues pieces of the guard's own."""
+        self.queue.append((Frame(b""), 0, [(piece, ChannelBuffer.empty(), 0, 0) for piece in pieces]))
 
     def _deliver(self, frame: Frame, spans: list[Span]) -> None:
         delivery = self._delivery

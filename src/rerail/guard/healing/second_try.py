@@ -34,7 +34,8 @@ def join(first: Attempt, retry: Attempt, delivery: Delivery) -> None:
     last_channel = "content" if said else "reasoning"
     if any(isinstance(piece, Text) and piece.channel == last_channel and piece.text.strip() for piece in added):
         kept.append(Text("\n\n", "content" if said else "reasoning"))
-    retry.holdback.replace([*kept, *added])
+    retry.holdback.queue.clear()
+    retry.holdback.append([*kept, *added])
 
 
 def _content(pieces: list[Piece] | list[Text]) -> str:
