@@ -3,8 +3,8 @@
 import uuid
 from datetime import UTC, datetime, timedelta
 
-from rerail.proxy.store import Facets, StoredIncident
-from rerail.proxy.store.records import SLOT
+from rerail.proxy.store import Facets, StoredIncident, Totals
+from rerail.proxy.store.records import slot_of
 
 
 def incident(days_ago=0, **fields):
@@ -38,5 +38,13 @@ def incident(days_ago=0, **fields):
 
 
 def facets(days_ago=0, **fields):
-    slot = int(datetime.now(UTC).timestamp() - days_ago * 86_400) // SLOT * SLOT
+    slot = slot_of(datetime.now(UTC).timestamp() - days_ago * 86_400)
     return Facets(slot, "m", "a", "vllm", "1", "0–2K", "hit", "1", "", "")._replace(**fields)
+
+
+def add_failure(store, failure, request=None):
+    """Stores an incident and counts its reply, as a guard does."""
+    named = {name: getattr(failure, name) for name in ("model", "replica", "kind", "action")}
+    counted = facets(slot=slot_of(failure.time.timestamp()), context="32–64K", cache="unknown", **named)
+    store.add(failure, request, context=counted.context)
+    store.count(counted, Totals(1))

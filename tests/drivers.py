@@ -60,7 +60,9 @@ def _passed_on(headers):
 
 def proxy(setup, options):
     setup.proxy = Proxy(
-        load(None, {"upstream": setup.direct, **options}), setup.reported.append, setup.unguarded.append
+        load(None, {"upstream": setup.direct, **options}),
+        setup.reported.append,
+        lambda request: request.unguarded and setup.unguarded.append(request.unguarded),
     )
     return listening(setup.proxy.app)
 

@@ -1,4 +1,5 @@
-from typing import Annotated, Literal
+from contextlib import closing
+from typing import Annotated, Literal, TypeVar
 
 import typer
 
@@ -8,6 +9,8 @@ from rerail.cli.output import FormatOption, OutputOption, emit, protect
 Kind = Literal[
     "loop", "garble", "runaway", "leak", "empty", "long-reasoning", "repeated-call", "invalid-call", "suspect"
 ]
+Action = Literal["observed", "cleaned", "stopped", "healed"]
+T = TypeVar("T")
 
 
 def incidents(
@@ -17,27 +20,64 @@ def incidents(
         typer.Option(envvar="RERAIL_DB", help="The guard's database.", show_default="SQLite in your data folder"),
     ] = None,
     since: Annotated[str | None, typer.Option(help="A span such as 24h or 7d, or a date.")] = None,
+    until: Annotated[str | None, typer.Option(help="The end of that time, in the same form.")] = None,
     model: Annotated[str | None, typer.Option(help="Only this model's.")] = None,
     kind: Annotated[Kind | None, typer.Option(help="Only this kind.", case_sensitive=False)] = None,
+    action: Annotated[Action | None, typer.Option(help="Only this action.", case_sensitive=False)] = None,
+    search: Annotated[str, typer.Option(help="Only those with this in their text or reason.", metavar="TEXT")] = "",
+    failures: Annotated[bool, typer.Option("--failures", help="Only those that count in the failure rate.")] = False,
     limit: Annotated[int, typer.Option(min=0, help="The newest N, or 0 for all.", metavar="N")] = 50,
+    false_alarm: Annotated[
+        bool, typer.Option("--false-alarm", help="Mark this one as wrong: the guards then let its pattern pass.")
+    ] = False,
+    unmark: Annotated[bool, typer.Option("--unmark", help="Take that mark back.")] = False,
+    false_alarms: Annotated[bool, typer.Option("--false-alarms", help="List the marks.")] = False,
     format: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
-    """List, show and export what the guard has recorded."""
-    from rerail.proxy.store import Database, StoreError, listing, queries
+    """List, show and export what the guard has recorded, and mark its false alarms."""
+    from rerail.proxy.store import Database, StoreError, listing, marks, queries
 
+    if false_alarm + unmark + false_alarms > 1 or (false_alarms and id) or ((false_alarm or unmark) and not id):
+        give_up("Give an id with either --false-alarm or --unmark, or give --false-alarms alone to list the marks.")
+    chosen = {"model": model, "kind": kind, "action": action}
     try:
-        database = Database(db)
-        protect([database.file], [output])
-        if database.file and not database.file.exists() and db:
-            give_up(f"There is no database at {database.name}. Give the --db that the guard was given.")
-        selection = queries.Selection(queries.moment(since) if since else 0, model, kind, id)
-        found = queries.incidents(database, selection, limit + 1 if limit else None, with_requests=True)
-        database.close()
+        with closing(Database(db)) as database:
+            protect([database.file], [output])
+            if database.file and not database.file.exists() and db:
+                give_up(f"There is no database at {database.name}. Give the --db that the guard was given.")
+            selection = queries.Selection(
+                since=queries.moment(since) if since else 0,
+                until=queries.moment(until) if until else None,
+                facets={name: value for name, value in chosen.items() if value is not None},
+                search=search,
+                id=id,
+                only="failures" if failures else None,
+            )
+            if false_alarms:
+                emit(listing.marks_as_report(marks.listed(database)), format, output)
+            elif id and unmark:
+                mark = _the_one([mark for mark in marks.listed(database) if mark.id.startswith(id)], "false alarm", id)
+                marks.remove(database, mark.id)
+                typer.echo(f"{mark.id[:8]} is no longer marked as a false alarm.")
+            elif id and false_alarm:
+                incident = _the_one(queries.incidents(database, selection, 2), "incident", id)
+                marks.add(database, incident.id)
+                made = [mark for mark in marks.listed(database) if mark.id == incident.id]
+                emit(listing.marks_as_report(made), format, output)
+            elif id:
+                incident = _the_one(queries.incidents(database, selection, 2, with_requests=True), "incident", id)
+                emit(listing.as_detail(incident, database), format, output)
+                raise typer.Exit(1)
+            else:
+                found = queries.incidents(database, selection, limit or None, with_requests=True)
+                emit(listing.as_report(found, queries.count(database, selection)), format, output)
+                raise typer.Exit(1 if found else 0)
     except (StoreError, ValueError) as error:
         give_up(str(error))
-    if id and len(found) != 1:
-        give_up(f"Several ids begin with {id!r}. Give more of it." if found else f"No incident has the id {id!r}.")
-    listed = found[: limit or None]
-    emit(listing.as_detail(found[0]) if id else listing.as_report(listed, cut_short=listed != found), format, output)
-    raise typer.Exit(1 if found else 0)
+
+
+def _the_one(found: list[T], what: str, id: str) -> T:
+    if len(found) != 1:
+        give_up(f"Several ids begin with {id!r}. Give more of it." if found else f"No {what} has the id {id!r}.")
+    return found[0]

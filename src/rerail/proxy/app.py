@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
+import msgspec
 from aiohttp import web
 
 from rerail.embed.driver import SHUTDOWN
-from rerail.guard.engines.identify import is_down
+from rerail.guard.engines.identify import identify, is_down
 from rerail.guard.engines.server import is_unknown_api
 from rerail.guard.exchange import Exchange
 from rerail.guard.guard import Guard
@@ -34,12 +35,24 @@ _METRICS_EVERY, _METRICS_WITHOUT_DRAFTS_EVERY = 1, 300  # seconds
 log = logging.getLogger("rerail")
 
 
+class Unjudged(NamedTuple):
+    """A request that went unguarded, or that the upstream failed, or both. The reasons are an `Exchange`'s."""
+
+    model: str
+    unguarded: str = ""
+    upstream_error: str = ""
+
+
+class _Named(msgspec.Struct):
+    model: str = ""
+
+
 class Proxy:
     """Guards one upstream.
 
     Args:
         report: Hears of every reply that was judged.
-        count_unguarded: Hears why a request went unguarded.
+        report_unjudged: Hears of the requests that went unguarded or met an error.
         total_in_flight: Adds the requests under way in other workers to those in this one.
     """
 
@@ -49,7 +62,7 @@ class Proxy:
         self,
         settings: Settings,
         report: Callable[[Outcome], Awaitable[None] | None],
-        count_unguarded: Callable[[str], object] = str,
+        report_unjudged: Callable[[Unjudged], object] = str,
         total_in_flight: Callable[[int], int] = int,
     ) -> None:
         self.settings = settings
@@ -57,7 +70,7 @@ class Proxy:
         self._root = str(self._url).rstrip("/")
         self.guard = Guard(settings, settings.workers)
         self.upstream = self.guard.upstream(self._root)
-        self._report, self._count_unguarded, self._total_in_flight = report, count_unguarded, total_in_flight
+        self._report, self._report_unjudged, self._total_in_flight = report, report_unjudged, total_in_flight
         self._drivers: dict[ProxyDriver, asyncio.Task[Any] | None] = {}
         self._reporting: set[asyncio.Task[None]] = set()
         self._busy = asyncio.Event()
@@ -81,6 +94,15 @@ class Proxy:
             return False
         await client.run(self.upstream.identify(client.server))
         return True
+
+    async def identify_again(self) -> None:
+        """Notices another version or checkpoint, since an engine can restart between two requests."""
+        client, known = self.client(self.settings.api_key), self.upstream.known
+        found = await client.run(identify(client.server, self.settings.engine))
+        if not found or not known or (known.version and not found.version):  # it answered only a part
+            return
+        if (found.version, found.checkpoints) != (known.version, known.checkpoints):
+            self.upstream.known = found
 
     def cut_off(self) -> None:
         """Ends each reply under way with its API's error."""
@@ -137,11 +159,12 @@ class Proxy:
 
     async def _pass_through(self, request: web.Request) -> web.StreamResponse:
         if request.method == "POST" and is_unknown_api(request.path):
-            self._count_unguarded("unknown_api")
+            self._report_unjudged(Unjudged("", unguarded="unknown_api"))
         try:
             headers = without(self._headers(request), MODE)
             return await pass_through(request, self._session, self._root + request.raw_path, headers)
         except aiohttp.ClientError as error:
+            self._report_unjudged(Unjudged("", upstream_error="no answer"))
             return _error(request, upstream_failure(error))
 
     async def _guard_request(self, request: web.Request, start: Start) -> web.StreamResponse:
@@ -155,16 +178,17 @@ class Proxy:
         finally:
             del self._drivers[driver]
             concurrent = max(concurrent, self._total_in_flight(self.in_flight) + 1)
-            task = asyncio.create_task(self._report_on(driver.exchange, len(start.body), concurrent))
+            task = asyncio.create_task(self._report_on(driver.exchange, start.body, concurrent))
             self._reporting.add(task)
             task.add_done_callback(self._reporting.discard)
 
-    async def _report_on(self, exchange: Exchange, size: int, concurrent: int) -> None:
+    async def _report_on(self, exchange: Exchange, body: bytes, concurrent: int) -> None:
         """Runs after the reply, which does not wait for it."""
         try:
-            if exchange.unguarded:
-                self._count_unguarded(exchange.unguarded)
-            if outcome := await asyncio.to_thread(exchange.outcome) if size > _LONG_REQUEST else exchange.outcome():
+            if exchange.unguarded or exchange.upstream_error:
+                self._report_unjudged(Unjudged(_model_in(body), exchange.unguarded, exchange.upstream_error))
+            is_long = len(body) > _LONG_REQUEST
+            if outcome := await asyncio.to_thread(exchange.outcome) if is_long else exchange.outcome():
                 outcome.concurrent = concurrent
                 if pending := self._report(outcome):
                     await pending
@@ -184,6 +208,13 @@ async def _read(request: web.Request) -> bytes | None:
             return None
         await asyncio.sleep(0)
     return b"".join(chunks)
+
+
+def _model_in(body: bytes) -> str:
+    try:
+        return msgspec.json.decode(body, type=_Named).model
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return ""
 
 
 def _error(request: web.Request, fail: Fail) -> web.Response:

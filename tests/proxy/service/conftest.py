@@ -62,6 +62,7 @@ class Served:
 def served(stack, http, tmp_path, monkeypatch):
     """The whole service, in this process, before a scripted upstream."""
     monkeypatch.setattr("rerail.proxy.store.writer.EVERY", 0.02)
+    monkeypatch.setattr("rerail.proxy.store.writer._MARKS_EVERY", 0.05)
     monkeypatch.setattr("rerail.proxy.service.health.EVERY", 0.02)
 
     async def start(*replies, key_check=None, **options):

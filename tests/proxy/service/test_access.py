@@ -9,6 +9,7 @@ from subprocess import PIPE, STDOUT
 import aiohttp
 import pytest
 
+from rerail.proxy.store import marks
 from testbed import servers
 from testbed.dialects import Reply
 from tests.clients import say
@@ -29,7 +30,7 @@ ENGINES = {
 
 async def statuses(guard, id, **options):
     """Of every path that shows replies."""
-    paths = ("", f"incident?id={id}", "api/incidents", f"api/incidents/{id}")
+    paths = ("", "incidents", "false-alarms", f"incident?id={id}", "api/incidents", f"api/incidents/{id}")
     return {(await guard.get(path, **options))[0] for path in paths}
 
 
@@ -98,7 +99,9 @@ async def test_a_keyless_guard_does_not_show_the_replies_of_another_in_its_datab
     id = await cause_an_incident(keyed)
     assert await keyless.get("api/incidents") == (200, {"incidents": []})
     assert (await keyless.get(f"api/incidents/{id}"))[0] == (await keyless.get(f"incident?id={id}"))[0] == 404
-    assert "Ann" not in (await keyless.get(""))[1]
+    marks.add(keyless.service.database, id)
+    for path in ("", "incidents", "incidents?search=patient", "false-alarms"):
+        assert id not in (await keyless.get(path))[1] and id in (await keyless.get(path, params=keyless.token))[1]
     assert "Ann" in (await keyless.get("", params=keyless.token))[1]
 
 

@@ -63,7 +63,7 @@ async def test_a_recorded_request_has_no_keys(served, tmp_path, caplog):
     assert not any(key in everything for key in (b"client-key", b"hunter22", b"sk-abcdef"))
 
 
-@pytest.mark.parametrize(("record", "advice"), [(True, "--request incident.json"), (False, "serve --record")])
+@pytest.mark.parametrize(("record", "advice"), [(True, "--model m --request incident-"), (False, "serve --record")])
 async def test_an_incident_shows_the_way_to_the_doctor(served, record, advice):
     guard = await served(loops_once, record=record)
     await say("chat", guard.url)

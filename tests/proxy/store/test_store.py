@@ -11,11 +11,11 @@ import msgspec
 import pytest
 from sqlalchemy import text
 
-from rerail.proxy.store import Database, StoreError, StoreWriter, Totals, queries, retention, schema, writer
+from rerail.proxy.store import Database, StoreError, StoreWriter, Totals, marks, queries, retention, schema, writer
 from rerail.proxy.store import database as database_module
 from testbed import servers
 from testbed.dialects import Reply
-from testbed.incidents import facets, incident
+from testbed.incidents import add_failure, facets, incident
 from tests.clients import say
 from tests.texts import CHINESE, GOOD, LOOP, salad
 from tests.waiting import until
@@ -31,7 +31,7 @@ def insert_incidents(database, *ages):
     """Past the writer, which would prune them. Each has its age in days as its onset."""
     for days in ages:
         row = msgspec.structs.asdict(incident(days, onset=days))
-        del row["request"]
+        del row["request"], row["false_alarm"]
         with database.transaction() as connection:
             connection.execute(schema.incidents.insert(), row | {"time": row["time"].timestamp()})
 
@@ -52,9 +52,47 @@ def test_incidents_come_back_whole_and_newest_first(database):
     store.add(new)
     store.close()
     assert stored(database) == [new, msgspec.structs.replace(old, request={"prompt": "Hi"})]
-    for selection in ({"since": queries.moment("1d")}, {"kind": "garble"}, {"model": "m"}, {"id": new.id[:6]}):
+    for selection in (
+        {"since": queries.moment("1d")},
+        {"facets": {"kind": "garble"}},
+        {"facets": {"model": "m", "context": "32–64K", "cache": "unknown", "load": "1"}},
+        {"id": new.id[:6]},
+        {"search": "fINE.💥\n%"},
+    ):
         assert stored(database, queries.Selection(**selection)) == [new]
-    assert [found.id for found in stored(database, queries.Selection(model=old.model))] == [old.id]
+    for selection in ({"facets": {"model": old.model}}, {"until": queries.moment("1d")}):
+        assert [found.id for found in stored(database, queries.Selection(**selection))] == [old.id]
+    assert queries.count(database, queries.Selection(search="_")) == 0
+
+
+def test_the_failures_in_the_traffic_are_the_incidents_of_that_time_less_the_false_alarms(database):
+    store, failures = StoreWriter(database), [incident(days) for days in (0, 0, 3, 6.99, 7.01, 7.2)]
+    for failure in failures:
+        add_failure(store, failure)
+    store.close()
+    marks.add(database, failures[0].id)
+    marks.add(database, failures[0].id)
+    just_after_one = failures[3].time.timestamp() + 0.001
+    for since, failed in ((queries.moment("7d"), 3), (just_after_one, 2)):
+        selection = queries.Selection(since, only="failures")
+        assert queries.count(database, selection) == failed
+        for step in (300, 21_600, 86_400):
+            counted = queries.traffic(database, selection, "kind", step=step)
+            assert counted == {("loop",): Totals(failed), ("",): Totals(1)}
+    assert [found.false_alarm for found in stored(database, queries.Selection(id=failures[0].id))] == [True]
+    marks.remove(database, failures[0].id)
+    assert queries.traffic(database, ALL, "kind") == {("loop",): Totals(6)}
+
+
+def test_a_mark_outlives_its_incident_and_marks_have_a_limit(database, monkeypatch):
+    monkeypatch.setattr(marks, "MAX_MARKS", 1)
+    insert_incidents(database, 0, 40)
+    new, old = stored(database)
+    marks.add(database, old.id)
+    with pytest.raises(ValueError, match="Remove one"):
+        marks.add(database, new.id)
+    retention.prune(database, 7, starting=True)
+    assert stored(database) == [new] and [mark.text for mark in marks.in_force(database)] == [old.after]
 
 
 def test_no_value_blocks_the_store(database):
@@ -113,11 +151,19 @@ def test_rows_of_schema_1_stay_until_a_retention_is_given(location, database, ca
     caplog.set_level(logging.INFO, "rerail")
     insert_incidents(database, 40, 400)
     with database.transaction() as connection:
-        connection.execute(text("DROP TABLE rerail_settings"))
-        connection.execute(text("ALTER TABLE rerail_incidents DROP COLUMN keyed"))
+        connection.execute(schema.traffic.insert(), facets()._asdict() | Totals(1)._asdict() | {"width": 300})
+        for table in ("settings", "false_alarms", "builds"):
+            connection.execute(text(f"DROP TABLE rerail_{table}"))
+        for column in ("keyed", "upstream", "refusal", "context", "cache", "load"):
+            connection.execute(text(f"ALTER TABLE rerail_incidents DROP COLUMN {column}"))
+        connection.execute(text("DROP INDEX ix_rerail_incidents_kind"))
         connection.execute(text("UPDATE rerail_version SET version_num = '1'"))
     StoreWriter(Database(location)).close()
     assert len(stored(database)) == 2 and "until you give --retention" in caplog.text
+    assert (
+        queries.count(database, queries.Selection(facets={"context": "32–64K", "cache": "unknown", "load": "1"})) == 2
+    )
+    assert [build.engine for _, build in queries.builds(database)] == ["vllm 1"]
     StoreWriter(Database(location), 365).close()
     assert len(stored(database)) == 1
 

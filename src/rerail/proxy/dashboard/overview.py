@@ -1,83 +1,43 @@
-"""The dashboard's figures."""
+"""The figures of the first page."""
 
-import time
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from typing import Any
 
-from rerail.proxy.store import Database, Totals, queries
-from rerail.proxy.store.records import CACHE, LOADS
-from rerail.report import BUCKETS, Rate
+from rerail.guard.healing.failure import NOT_DEGENERATE
+from rerail.proxy.dashboard.groups import Group, grouped, worst_first
+from rerail.proxy.store import Database, queries
+from rerail.proxy.store.records import CACHE, LOADS, UNJUDGED
+from rerail.report import BUCKETS
 
-_FACETS = ("kind", "action", "context", "cache", "load", "model", "replica")
-_ROWS = 6
+ALARMING = 0.02  # of requests, as in deploy/alerts.yaml
+_FACETS = ("kind", "action", "model", "replica", "context", "cache", "load")
+_ORDERS = {"context": BUCKETS, "cache": CACHE, "load": LOADS}
 
 
 @dataclass
-class Group:
-    """The totals of some replies, healthy and failed apart."""
-
-    healthy: Totals = Totals()  # noqa: RUF009
-    failed: Totals = Totals()  # noqa: RUF009
-
-    def add(self, kind: str, totals: Totals) -> None:
-        if kind:
-            self.failed = self.failed.plus(totals)
-        else:
-            self.healthy = self.healthy.plus(totals)
-
-    @property
-    def rate(self) -> Rate:
-        return Rate(self.failed.replies, self.failed.replies + self.healthy.replies)
+class Overview:
+    whole: Group
+    by: dict[str, dict[str, Group]]  # by a facet and then by its values, in the order in which they are shown
+    last_hour: dict[str, Group]  # by model, the worst first
+    unjudged: list[tuple[tuple[str, str, str], int]]  # a kind, a reason and a model, with their count
+    outside_rates: dict[str, int]  # the incidents of each kind that is no failure
+    false_alarms: int
 
 
-def overview(database: Database, selection: queries.Selection) -> dict[str, object]:
-    """What the template shows. `rates` go by the title of a facet, and then by its values."""
-    step = selection.step
+def overview(database: Database, selection: queries.Selection) -> Overview:
     rows = queries.traffic(database, selection, *_FACETS)
-    by = {name: _grouped(rows, position) for position, name in enumerate(_FACETS)}
-    whole = Group()
-    for (kind, *_), totals in rows.items():
+    whole, unjudged = Group(), Counter[tuple[str, str, str]]()
+    for (kind, action, model, *_), totals in rows.items():
         whole.add(kind, totals)
-    steps = _grouped(queries.traffic(database, selection, "kind", "slot"), 1)
-    starts = range(int(selection.since) // step * step, int(time.time()) + 1, step)
-    rates = {
-        "context length": _rates(by["context"], BUCKETS),
-        "cache hit": _rates(by["cache"], CACHE),
-        "requests at once": _rates(by["load"], LOADS),
-        "model": _rates(by["model"], _most_failures(by["model"])),
-        "replica": _rates(by["replica"], _most_failures(by["replica"])),
+        if kind in UNJUDGED:
+            unjudged[kind, action, model] += totals.replies
+    by = {name: worst_first(grouped(rows, position)) for position, name in enumerate(_FACETS)}
+    for name, order in _ORDERS.items():
+        by[name] = {label: by[name][label] for label in order if label in by[name]}
+    last_hour = queries.traffic(database, replace(selection, since=queries.moment("1h")), "kind", "model")
+    outside_rates = {
+        kind: queries.count(database, replace(selection, facets={**selection.facets, "kind": kind}))
+        for kind in NOT_DEGENERATE
     }
-    models = list(by["model"])
-    if selection.model is not None:
-        models = [model for (model,) in queries.traffic(database, replace(selection, model=None), "model")]
-    return {
-        "whole": whole,
-        "timeline": {datetime.fromtimestamp(start, UTC): steps[start].rate for start in starts},
-        "rates": rates,
-        "kinds": _failures(by["kind"]),
-        "actions": _failures(by["action"]),
-        "models": sorted(models),
-    }
-
-
-def _grouped(rows: Mapping[tuple[Any, ...], Totals], position: int) -> defaultdict[Any, Group]:
-    """Sums the rows by the facet at `position` of their keys. Each key begins with the kind of failure."""
-    groups: defaultdict[Any, Group] = defaultdict(Group)
-    for key, totals in rows.items():
-        groups[key[position]].add(key[0], totals)
-    return groups
-
-
-def _rates(groups: Mapping[str, Group], order: Iterable[str]) -> dict[str, Rate]:
-    return {label: groups[label].rate for label in order if label in groups}
-
-
-def _most_failures(groups: Mapping[str, Group]) -> list[str]:
-    return sorted(groups, key=lambda label: -groups[label].failed.replies)[:_ROWS]
-
-
-def _failures(groups: Mapping[str, Group]) -> dict[str, int]:
-    return {label: groups[label].failed.replies for label in _most_failures(groups) if label}
+    false_alarms = queries.count(database, replace(selection, only="false alarms"))
+    return Overview(whole, by, worst_first(grouped(last_hour, 1)), unjudged.most_common(), outside_rates, false_alarms)

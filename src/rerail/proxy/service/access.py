@@ -42,6 +42,21 @@ class Access:
         offers = (request.query.get("token", ""), request.cookies.get(self._cookie, ""), _authorization(request))
         return any(hmac.compare_digest(offer.encode(errors="replace"), self._token.encode()) for offer in offers)
 
+    @property
+    def form_key(self) -> str:
+        """Goes into each form. A page of another site can post a form here, but cannot read this."""
+        return hmac.new(self._token.encode(), b"form", "sha256").hexdigest()
+
+    def check_form(self, request: web.Request, key: str) -> None:
+        """Raises 403 unless a form was sent from one of rerail's own pages."""
+        own_hosts = request.host, request.headers.get("X-Forwarded-Host")
+        if site := request.headers.get("Sec-Fetch-Site"):  # browsers send it only over HTTPS or to loopback
+            is_own = site == "same-origin"
+        else:
+            is_own = request.headers.get("Origin", request.host).rpartition("://")[2] in own_hosts
+        if not is_own or not hmac.compare_digest(key.encode(errors="replace"), self.form_key.encode()):
+            raise web.HTTPForbidden(text="This form did not come from the dashboard. Load its page again.\n")
+
     def sign_in(self, request: web.Request, response: web.StreamResponse) -> None:
         """Keeps a browser signed in if its address has the token."""
         if "token" in request.query and self.has_token(request):

@@ -22,48 +22,64 @@ log = logging.getLogger("rerail")
 
 
 class HealthCheck:
-    """Marks the upstream as sick while all of its models fail the canaries. `client` has the operator's key."""
+    """Marks each model as sick while it fails the canaries, and the upstream while all of them do.
+
+    `client` has the operator's key.
+    """
 
     def __init__(self, shared: Shared, on_sick: str | None, client: Client) -> None:
         self._shared, self._on_sick, self._client = shared, on_sick, client
-        self._failed_at: OrderedDict[str, float] = OrderedDict()  # by conversation, the oldest first
-        self._suspects: list[str] = []  # the model that failed last, once enough conversations have
+        self._failures: OrderedDict[str, tuple[float, str]] = OrderedDict()  # by conversation, the oldest first
+        self._suspects: list[str] = []  # the models that failed last, once enough conversations have
 
     def note_failure(self, model: str, conversation: str) -> None:
-        self._failed_at.pop(conversation, None)
-        self._failed_at[conversation] = monotonic()
-        if len(self._failed_at) >= CONVERSATIONS and monotonic() - self._failed_at.popitem(last=False)[1] < WITHIN:
-            self._suspects = [model]
+        self._failures.pop(conversation, None)
+        self._failures[conversation] = monotonic(), model
+        if len(self._failures) >= CONVERSATIONS:
+            models = [model for _, model in reversed(self._failures.values())]
+            _, (first_time, _) = self._failures.popitem(last=False)
+            if monotonic() - first_time < WITHIN:
+                self._suspects = models
 
     async def watch(self) -> None:
+        shared = self._shared
         async with asyncio.TaskGroup() as commands:
             while True:
                 await asyncio.sleep(EVERY)
-                if not self._suspects and not self._shared.sick:
+                if not self._suspects and not shared.sick and not shared.sick_models:
                     continue
                 sick = await self._every_model_fails()
                 if sick is False:
                     self._suspects = []
-                    self._failed_at.clear()
-                if sick is not None and self._shared.set_sick(sick):
+                    self._failures.clear()
+                if sick is not None and shared.sick.set(sick):
                     log.warning("The upstream %s.", "is sick: it fails simple questions" if sick else "is ready again")
                     if sick and self._on_sick:
                         commands.create_task(_run_command(self._on_sick))
 
     async def _every_model_fails(self) -> bool | None:
-        """Stops at the first model that does not fail. None if the server answers for none of them."""
+        """Asks every suspect, and then the other models until one does not fail. None if none of them answers."""
+        suspects = dict.fromkeys(self._shared.sick_models + self._suspects)
+        verdicts = {model: await self._check(model) for model in suspects}
         listed = (await self._client.ask("/v1/models")).json.get("data") or ()
         served = [str(model.get("id")) for model in listed if isinstance(model, dict)]
-        failing: list[str] = []
-        for model in dict.fromkeys([*self._suspects, *served]) or [""]:
-            fails = await self._model_fails(model)
+        if not served and not suspects:
+            served = [""]
+        for model in served:
+            if model not in verdicts and False not in verdicts.values():
+                verdicts[model] = await self._check(model)
+        answered = [fails for fails in verdicts.values() if fails is not None]
+        return all(answered) if answered else None
+
+    async def _check(self, model: str) -> bool | None:
+        """Asks one model, and publishes the result. Without an answer, nobody is refused."""
+        fails = await self._model_fails(model)
+        if self._shared.set_model_sick(model, bool(fails)):
             if fails:
-                failing.append(model)
-            elif fails is False:
-                for broken in failing:
-                    log.warning("%r fails simple questions. The upstream stays ready for its other models.", broken)
-                return False
-        return True if failing else None
+                log.warning("%r fails simple questions. Unless only observed, its requests get status 503.", model)
+            else:
+                log.warning("%r is no longer known to be sick, and gets requests again.", model)
+        return fails
 
     async def _model_fails(self, model: str) -> bool | None:
         """True only if it fails every canary, and None if the server does not answer."""

@@ -43,6 +43,8 @@ def log_incident(incident: StoredIncident) -> None:
     parts = [f"[{incident.id[:8]}] {incident.action} {incident.kind} in {where}: {incident.reason}"]
     if incident.retries:
         parts.append("tried " + ", then ".join(incident.retries))
+    if incident.refusal:
+        parts.append(": ".join(listing.attempts(incident)[-1]))
     if incident.discarded_tokens:
         parts.append(f"{counted(incident.discarded_tokens, 'token')} discarded")
     if acceptance := listing.facts(incident).get("Draft acceptance"):

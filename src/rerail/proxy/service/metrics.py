@@ -11,6 +11,7 @@ class Metrics(Counters):
     def __init__(self) -> None:
         super().__init__(CollectorRegistry())
         self.lost = self.counter("incidents_lost", "Incidents that will never be stored")
+        self.upstream_errors = self.counter("upstream_errors", "Requests that the upstream failed", "model", "reason")
         self.unstored = self._gauge("incidents_unstored", "Incidents that wait for the database", "livesum")
         self.in_flight = self._gauge("in_flight", "Guarded requests under way", "livesum")
         self.sick = self._gauge("upstream_sick", "1 while the upstream fails its canaries", "livemostrecent")

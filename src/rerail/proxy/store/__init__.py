@@ -1,7 +1,7 @@
 """Incidents and traffic counts, in SQLite or PostgreSQL."""
 
 from rerail.proxy.store.database import Database, StoreError
-from rerail.proxy.store.records import Facets, StoredIncident, Totals
+from rerail.proxy.store.records import Build, Facets, StoredIncident, Totals
 from rerail.proxy.store.writer import StoreWriter
 
-__all__ = ["Database", "Facets", "StoreError", "StoreWriter", "StoredIncident", "Totals"]
+__all__ = ["Build", "Database", "Facets", "StoreError", "StoreWriter", "StoredIncident", "Totals"]

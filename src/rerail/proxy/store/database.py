@@ -31,6 +31,9 @@ class Database:
         url = _url(location or str(platformdirs.user_data_path("rerail", appauthor=False) / "rerail.db"))
         self.file = Path(url.database or "") if url.drivername == "sqlite" else None
         self.name = str(self.file or url.set(query={}).render_as_string(hide_password=True))
+        # What another command must be given as --db. It is empty if that would show a password.
+        is_secret = url.password or "password" in url.query
+        self.location = str(self.file.resolve()) if self.file else "" if is_secret else str(location)
         waits = {"timeout": WAIT} if self.file else {"connect_timeout": WAIT, "tcp_user_timeout": WAIT * 2000}
         try:
             self._engine = create_engine(url, connect_args=waits, pool_pre_ping=True, hide_parameters=True)

@@ -9,7 +9,7 @@ from rerail.proxy.store import schema
 from rerail.proxy.store.database import Database
 
 DEFAULT_DAYS = 30
-MAX_ROWS = {schema.incidents: 1_000_000, schema.requests: 1_000, schema.salts: 100_000}
+MAX_ROWS = {schema.incidents: 1_000_000, schema.requests: 1_000, schema.salts: 100_000, schema.builds: 10_000}
 
 log = logging.getLogger("rerail")
 
@@ -30,7 +30,7 @@ def prune(database: Database, given_days: float | None, *, starting: bool) -> No
     if days:
         expired, why = time.time() - days * 86_400, f"they were past the retention of {days:g} days"
         _delete(database, schema.traffic, schema.traffic.c.slot + schema.traffic.c.width < expired, why)
-        for table in MAX_ROWS:
+        for table in (schema.incidents, schema.requests, schema.salts):  # an old build shows that the next is a change
             _delete(database, table, table.c.time < expired, why)
     elif starting:
         log.info("An older rerail stored no retention in %s. Its rows stay until you give --retention.", database.name)

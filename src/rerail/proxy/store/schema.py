@@ -1,11 +1,37 @@
 """The tables as they are now, and the upgrade from older ones. A change needs a new version and a step in `upgrade`."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Connection, Double, MetaData, Table, Text, inspect, select
+from typing import Any
 
-from rerail.proxy.store.records import Facets, Totals
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Connection,
+    Double,
+    Index,
+    MetaData,
+    Table,
+    Text,
+    case,
+    func,
+    inspect,
+    select,
+)
+from sqlalchemy.schema import CreateColumn
+
+from rerail.proxy.store.records import LOAD_EDGES, LOADS, SLOT, Build, Facets, Totals
+from rerail.report.lengths import BUCKETS, EDGES
 
 VERSION = 2
 metadata = MetaData()
+
+_SINCE_2: tuple[Column[Any], ...] = (
+    Column("keyed", Boolean),  # its engine needed a key, so only a visitor with the token may see it
+    *(Column(name, Text, server_default="") for name in ("upstream", "refusal")),
+    *(Column(name, Text, server_default="") for name in ("context", "cache", "load")),  # as its reply was counted
+)
+_BY_KIND = Index("ix_rerail_incidents_kind", "kind", "time")
 
 incidents = Table(
     "rerail_incidents",
@@ -19,7 +45,18 @@ incidents = Table(
     *(Column(name, Double) for name in ("draft_acceptance", "usual_draft_acceptance")),
     Column("retries", JSON),
     Column("degenerate_history", Boolean),
-    Column("keyed", Boolean),  # its engine needed a key, so only a visitor with the token may see it
+    *_SINCE_2,
+    _BY_KIND,
+)
+
+# Each has a copy of what it needs from its incident, because it stays in force when that has expired.
+false_alarms = Table(
+    "rerail_false_alarms",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("time", Double, nullable=False),
+    *(Column(name, Text) for name in ("kind", "reason", "model", "text")),
+    Column("keyed", Boolean),
 )
 
 # Apart from the incidents, because they are large and are kept for fewer of them.
@@ -39,6 +76,14 @@ traffic = Table(
     *(Column(name, Text, primary_key=True) for name in Facets._fields[1:]),
     *(Column(name, BigInteger) for name in Totals._fields),
     sqlite_with_rowid=False,
+)
+
+# A guard adds a row when it first sees a build, and again whenever that has changed.
+builds = Table(
+    "rerail_builds",
+    metadata,
+    Column("time", Double, nullable=False, index=True),
+    *(Column(name, Text) for name in Build._fields),
 )
 
 salts = Table(
@@ -61,7 +106,30 @@ def stored_version(connection: Connection) -> int:
 def upgrade(connection: Connection) -> None:
     metadata.create_all(connection)
     if stored_version(connection) == 1:
-        connection.exec_driver_sql("ALTER TABLE rerail_incidents ADD COLUMN keyed BOOLEAN")
-        connection.execute(settings.insert().values(name="retention", value=None))  # schema 1 did not store it
+        _upgrade_from_1(connection)
     connection.execute(version.delete())
     connection.execute(version.insert().values(version_num=str(VERSION)))
+
+
+def _upgrade_from_1(connection: Connection) -> None:
+    for column in _SINCE_2:
+        connection.exec_driver_sql(
+            f"ALTER TABLE {incidents.name} ADD COLUMN {CreateColumn(column).compile(connection)}"
+        )
+    _BY_KIND.create(connection)
+    connection.execute(settings.insert().values(name="retention", value=None))  # schema 1 did not store it
+
+    def bucket(value: Column[int], edges: tuple[int, ...], names: tuple[str, ...]) -> Any:
+        return case(
+            *((value >= edge, name) for edge, name in reversed([*zip((0, *edges), names, strict=True)])), else_=""
+        )
+
+    old = incidents.c
+    cache = case((old.cached_tokens > 0, "hit"), (old.cached_tokens == 0, "miss"), else_="unknown")
+    context, load = bucket(old.prompt_tokens, EDGES, BUCKETS), bucket(old.concurrent, LOAD_EDGES, LOADS)
+    connection.execute(incidents.update().values(context=context, cache=cache, load=load))
+
+    served = traffic.c.model, traffic.c.replica, traffic.c.engine, traffic.c.engine_version
+    first_seen = select(func.min(traffic.c.slot), *served).where(traffic.c.width == SLOT).group_by(*served)
+    for time, model, replica, engine, release in connection.execute(first_seen).all():
+        connection.execute(builds.insert().values((time, *Build(model, replica, f"{engine} {release}".strip(), ""))))

@@ -11,13 +11,15 @@ from itertools import product
 import msgspec
 from sqlalchemy import select
 
-from rerail.proxy.store import retention, schema
+from rerail.guard.healing.false_alarms import FalseAlarm
+from rerail.proxy.store import marks, retention, schema
 from rerail.proxy.store.database import WAIT, Database, StoreError
-from rerail.proxy.store.records import WIDTHS, Facets, StoredIncident, Totals
+from rerail.proxy.store.records import WIDTHS, Build, Facets, StoredIncident, Totals, cache_facet, load_facet, slot_of
+from rerail.report import bucket_of
 
 EVERY = 0.5  # seconds
 MAX_WAITING, MAX_WAITING_BYTES = 10_000, 128 * 2**20  # while the database cannot be written
-_PRUNE_EVERY = 600
+_PRUNE_EVERY, _MARKS_EVERY = 600, 1
 _CLOCK_SKEW = 60  # between replicas
 
 log = logging.getLogger("rerail")
@@ -29,6 +31,7 @@ class _Batch:
     incidents: list[Row] = field(default_factory=list)
     requests: list[Row] = field(default_factory=list)
     salts: list[Row] = field(default_factory=list)
+    builds: list[Row] = field(default_factory=list)
     traffic: dict[Facets, Totals] = field(default_factory=dict)
     request_bytes: int = 0
 
@@ -36,7 +39,7 @@ class _Batch:
         """The counts at each width. They are sorted, so that two guards cannot deadlock on their rows."""
         rows: defaultdict[tuple[int, Facets], Totals] = defaultdict(Totals)
         for width, (facets, totals) in product(WIDTHS, self.traffic.items()):
-            key = width, facets._replace(slot=facets.slot // width * width)
+            key = width, facets._replace(slot=slot_of(facets.slot, width))
             rows[key] = rows[key].plus(totals)
         return [{"width": w, **facets._asdict(), **totals._asdict()} for (w, facets), totals in sorted(rows.items())]
 
@@ -44,7 +47,8 @@ class _Batch:
 class StoreWriter:
     """Stores what it is given, and `retention_days` as the database's retention.
 
-    `on_lost` is called for incidents that will never be stored, and `on_salt` for salts that any guard has given.
+    `on_lost` is called for incidents that will never be stored, `on_salt` for salts that any guard has given,
+    and `on_marks` with all the false alarms whenever they change.
     """
 
     def __init__(
@@ -53,14 +57,16 @@ class StoreWriter:
         retention_days: float | None = None,
         on_lost: Callable[[int], object] = lambda count: None,
         on_salt: Callable[[str, str], object] = lambda conversation, salt: None,
+        on_marks: Callable[[frozenset[FalseAlarm]], object] = lambda marks: None,
     ) -> None:
         self.problem = ""
         self._database, self._retention_days = database, retention_days
-        self._on_lost, self._on_salt = on_lost, on_salt
+        self._on_lost, self._on_salt, self._on_marks = on_lost, on_salt, on_marks
+        self._marks: frozenset[FalseAlarm] = frozenset()
         self._batch, self._writing = _Batch(), _Batch()
         self._lock = threading.Lock()
         self._closing = threading.Event()
-        self._pruned = self._salts_read = 0.0
+        self._pruned = self._salts_read = self._marks_read = 0.0
         self._thread = threading.Thread(target=self._run, name="rerail store", daemon=True)
         self._thread.start()
 
@@ -68,9 +74,22 @@ class StoreWriter:
     def waiting(self) -> int:
         return len(self._batch.incidents) + len(self._writing.incidents)
 
-    def add(self, incident: StoredIncident, request: str | None = None, *, keyed: bool = False) -> None:
-        row = {name: _storable(value) for name, value in msgspec.structs.asdict(incident).items() if name != "request"}
-        row |= {"time": incident.time.timestamp(), "keyed": keyed}
+    def add(
+        self, incident: StoredIncident, request: str | None = None, *, keyed: bool = False, context: str = ""
+    ) -> None:
+        """`context` is the bucket in which its reply was counted, which may rest on an estimate."""
+        row = {
+            name: _storable(value)
+            for name, value in msgspec.structs.asdict(incident).items()
+            if name in schema.incidents.c
+        }
+        row |= {
+            "time": incident.time.timestamp(),
+            "keyed": keyed,
+            "context": context or bucket_of(incident.prompt_tokens or 0),
+            "cache": cache_facet(incident.cached_tokens),
+            "load": load_facet(incident.concurrent),
+        }
         with self._lock:
             if self.waiting >= MAX_WAITING:
                 self._on_lost(1)
@@ -88,6 +107,11 @@ class StoreWriter:
         with self._lock:
             if facets in self._batch.traffic or len(self._batch.traffic) < MAX_WAITING:
                 self._batch.traffic[facets] = totals.plus(self._batch.traffic.get(facets, Totals()))
+
+    def add_build(self, build: Build, since: float) -> None:
+        with self._lock:
+            if len(self._batch.builds) < MAX_WAITING:
+                self._batch.builds.append(Build._make(map(_storable, build))._asdict() | {"time": since})
 
     def share_salt(self, conversation: str, salt: str) -> None:
         with self._lock:
@@ -119,6 +143,7 @@ class StoreWriter:
             self._closing.wait(EVERY)
 
     def _flush(self) -> None:
+        self._read_marks()  # first, since a database that is full or locked can still be read
         self._write(self._writing)  # the batch that failed last time, if any
         with self._lock:
             self._writing, self._batch = self._batch, _Batch()
@@ -137,6 +162,7 @@ class StoreWriter:
         statements = (
             (insert(schema.incidents).on_conflict_do_nothing(), batch.incidents),
             (insert(schema.requests).on_conflict_do_nothing(), batch.requests),
+            (insert(schema.builds), batch.builds),
             (counts.on_conflict_do_update(index_elements=traffic.primary_key, set_=sums), batch.traffic_rows()),
             (salt.on_conflict_do_update(index_elements=["conversation"], set_=dict(salt.excluded)), batch.salts),
         )
@@ -145,6 +171,13 @@ class StoreWriter:
                 if rows:
                     connection.execute(statement, rows)
         self._writing = _Batch()
+
+    def _read_marks(self) -> None:
+        if time.time() > self._marks_read + _MARKS_EVERY:
+            found, self._marks_read = marks.in_force(self._database), time.time()
+            if found != self._marks:
+                self._marks = found
+                self._on_marks(found)
 
     def _read_salts(self) -> None:
         now, salts = time.time(), schema.salts.c
