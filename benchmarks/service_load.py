@@ -18,7 +18,7 @@ import aiohttp
 import psutil
 
 from benchmarks.traffic import paced_upstream, real_texts, request_for
-from rerail.proxy.dashboard import RANGES
+from rerail.proxy.dashboard.view import RANGES
 from rerail.proxy.server import run
 from rerail.proxy.store import Database, StoreWriter, Totals, writer
 from rerail.proxy.store.records import CACHE, LOADS
@@ -94,7 +94,7 @@ def fill(location, count):
             days, kind = rng.uniform(0, 29), rng.choice(["loop", "garble", "runaway"])
             values = {"context": BUCKETS, "cache": CACHE, "load": LOADS, "model": "ab", "replica": "xyz"}
             alike = facets(days, **{name: rng.choice(options) for name, options in values.items()})
-            store.add(incident(days, kind=kind, model=alike.model))
+            store.add(incident(days, kind=kind, model=alike.model, replica=alike.replica), context=alike.context)
             store.count(alike, Totals(100))
             store.count(alike._replace(kind=kind, action="healed"), Totals(1, 900, 100))
         while store.waiting:
@@ -103,19 +103,23 @@ def fill(location, count):
 
 
 def dashboard(corpus):
-    def seconds(url):
-        start = time.perf_counter()
+    """The median of five loads of each view. The guard's CPU time is beside it, which a busy machine changes less."""
+    views = [f"?range={span}" for span in RANGES]
+    views += ["incidents", "incidents?page=4000", "incidents?model=a&kind=loop&range=30d", "incidents?search=again"]
+
+    def seconds(url, process):
+        start, cpu = time.perf_counter(), sum(process.cpu_times()[:2])
         with urllib.request.urlopen(url) as page:
-            assert b"Newest incidents" in page.read()
-        return time.perf_counter() - start
+            assert b"<mark>" in page.read()
+        return time.perf_counter() - start, sum(process.cpu_times()[:2]) - cpu
 
     with tempfile.TemporaryDirectory() as home, paced_upstream([""], 0) as upstream:
         fill(f"{home}/db", 100_000)
-        with rerail(upstream, "--db", f"{home}/db") as (url, _):
-            times = {
-                span: statistics.median(seconds(f"{url}/rerail/?range={span}") for _ in range(5)) for span in RANGES
-            }
-    print("dashboard on 100,000 incidents, seconds:", {span: round(value, 2) for span, value in times.items()})
+        with rerail(upstream, "--db", f"{home}/db") as (url, process):
+            for view in views:
+                loads = [seconds(f"{url}/rerail/{view}", psutil.Process(process.pid)) for _ in range(5)]
+                wall, cpu = map(statistics.median, zip(*loads, strict=True))
+                print(f"{view} on 100,000 incidents: {wall:.2f} s, {cpu:.2f} s of CPU", flush=True)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,13 @@ groups:
         annotations:
           summary: Over 2% of the replies of {{ $labels.model }} on {{ $labels.instance }} fail, healed or not.
 
+      - alert: RerailUpstreamErrors
+        expr: sum by (instance, model, reason) (increase(rerail_upstream_errors_total[10m])) >= 5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests for {{ $labels.model }} on {{ $labels.instance }} get an error: {{ $labels.reason }}."
+
       - alert: RerailRetriesRefused
         expr: increase(rerail_retries_refused_total[10m]) > 0
         for: 5m

@@ -266,6 +266,8 @@ class Exchange:
 
     def _write_released(self) -> None:
         outbox = self._reply.delivery.outbox
+        if not self._response.started and not self._reply.delivery.deltas and self._route.model_is_sick:
+            return  # an opening event with no text would rule out the status 503
         if outbox and self._route.request.stream:
             self._response.write_events(self._route.writer, outbox)
             outbox.clear()

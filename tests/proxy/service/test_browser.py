@@ -140,11 +140,10 @@ async def test_what_the_guard_did_and_what_to_do_next(served, page, tmp_path):
 
     await page.click("#next pre")
     pasted = await page.evaluate("getSelection().toString()")
-    guard.upstream.replies, sent = [Reply(GOOD + LOOP[:1500])], len(guard.upstream.seen)
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     shell = await asyncio.create_subprocess_shell(pasted.strip() + " --budget 1", cwd=tmp_path, env=env, stdout=-1)
-    assert b"Your request failed" in (await shell.communicate())[0]
-    assert guard.upstream.seen[sent].body["model"] == HOSTILE
+    report = (await shell.communicate())[0].decode()
+    assert "your request" in report.lower() and HOSTILE in report and "vllm 0.35.0" in report
 
     await follow(page, "text=Mark as a false alarm")
     await until(lambda: guard.service.proxy.guard.false_alarms)
