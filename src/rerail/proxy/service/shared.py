@@ -4,6 +4,7 @@ import ctypes
 import json
 import multiprocessing
 import secrets
+from typing import Any
 
 _SICK_NAMES = 2**16  # bytes
 
@@ -31,7 +32,7 @@ class Shared:
         self.sick = Flag()  # all of the engine's models are
         self.down = Flag()
         self._in_flight = multiprocessing.RawArray("i", workers)
-        self._sick_models = multiprocessing.Array("c", _SICK_NAMES)  # as JSON, or empty
+        self._sick_models: Any = multiprocessing.Array(ctypes.c_char, _SICK_NAMES)  # as JSON, or empty
 
     def total_in_flight(self, own: int) -> int:
         """Publishes this worker's requests under way, and returns those of all workers."""
