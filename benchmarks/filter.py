@@ -22,7 +22,7 @@ def rows(exchanges, _):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("--megabytes", type=int, default=500, help="of the larger file, as JSON lines")
+    parser.add_argument("--megabytes", type=int, default=200, help="of the larger file, as JSON lines")
     args = parser.parse_args()
     exchanges = real_exchanges(args.corpus)
     print(f"{'':28}{'wall s':>10}{'CPU s':>10}{'reader s':>10}{'peak MB':>10}")

@@ -70,7 +70,7 @@ def measure(*arguments):
                     cpu[process.pid] = sum(process.cpu_times()[:2])
                     peak = max(peak, process.memory_info().rss)
             time.sleep(0.1)
-    assert main.returncode in (0, 1), main.returncode
+    assert main.returncode in (0, 1)
     return time.perf_counter() - start, sum(cpu.values()), cpu[main.pid], peak / 1e6
 
 

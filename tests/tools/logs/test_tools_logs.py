@@ -53,6 +53,12 @@ def test_any_field_may_have_the_wrong_type(log, path):
     assert survives(log(lines(*map(json.dumps, chosen)), "log.jsonl")).replies
 
 
+def test_a_title_above_a_document_changes_nothing(log):
+    text = FILES[0].with_name("opencode-export.json").read_text("utf-8")
+    report = scanned(log(f"Exporting session: ses_1\n{text}", "export.json"))
+    assert (report["replies"], report["doubts"], found(report, "line", "onset")) == (3, [], [(2, 79)])
+
+
 def test_aiders_history_is_found_in_a_folder(tmp_path):
     shutil.copy(FILES[0], tmp_path / ".aider.chat.history.md")
     assert found(scanned(tmp_path), "model") == [("openai/qwen3-8b",)]

@@ -45,6 +45,8 @@ def records_of(
         return document.read(_whole(lines), source)
     if json_lines.prevail(filled):
         return json_lines.read(lines, source)
+    if file.suffix == ".json" and document.follows_a_title(filled):
+        return document.read(_whole(lines).replace(filled[0], "\n", 1), source)
     header = table.header_in(opening, fields, expected=file.suffix in (".csv", ".tsv"))
     if text_is_a_list and not (header and fields.are_in(header.names)):  # its lines may have commas, or times
         return ((number, _as_text(line.strip().rstrip("\0"))) for number, line in enumerate(lines, 1) if line.strip())

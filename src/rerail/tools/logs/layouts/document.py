@@ -22,6 +22,10 @@ def begins(lines: Sequence[str]) -> bool:
     return bool(_BEGINNING.match(lines[0]) or _HANGING.match("".join(lines[:2])))
 
 
+def follows_a_title(lines: Sequence[str]) -> bool:
+    return len(lines) > 1 and '"' not in lines[0] and begins(lines[1:])
+
+
 def read(text: str, source: Source) -> Iterator[tuple[int, object]]:
     """Reads an array element by element, so that each has its line and a broken one spares the others."""
     end = opening.end() if (opening := re.match(r"\s*\[", text)) else 0
