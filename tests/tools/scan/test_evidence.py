@@ -218,9 +218,11 @@ def test_a_default_sglang_log(log):
         *sglang_lines("calls", "Hi", 'I will look.\n<tool_call>\n{"name": "ls"}\n</tool_call>'),
         *sglang_lines("runs on", "<|im_start|>user\nHi<|im_end|>", "Hello.<|im_end|>\n<|im_start|>user\nThanks!"),
         *sglang_lines("hung up", "Hi"),
+        "[2026-03-01 10:00:02] Receive OpenAI: obj=" + repr({"messages": [user('{"a": 1}')]}),
     )
     report = scanned(log(text))
     assert (report["replies"], report["sources"][0]["gaps"]) == (4, {"shortened": 1, "missing": 1})
+    assert not report["skipped"]
     assert found(report, "id", "kind") == [("long", "loop"), ("runs on", "runaway")]
 
 

@@ -94,6 +94,13 @@ def test_draft_acceptance_that_looks_like_a_loop(log, engine):
     assert rerail("scan", path).exit_code == 1
 
 
+def test_a_tree_of_drafts_is_measured_against_its_one_path(log):
+    tree = "'speculative_num_steps': 5, 'speculative_eagle_topk': 4, 'speculative_num_draft_tokens': 8"
+    readings = [f"[10:00:01] Decode batch, #running-req: 1, accept rate: {share}," for share in [0.4] * 4 + [0.71] * 4]
+    (stretch,) = scanned(log(lines(f"[10:00:00] server_args={{{tree}}}", *readings)))["draft_stretches"]
+    assert (stretch["line"], stretch["acceptance"]) == (6, pytest.approx(0.994))
+
+
 def test_acceptance_that_is_always_high_says_nothing(log):
     report = scanned(log(engine_log("vLLM", [0.95, 0.96, 0.99, 0.99])), log(GOOD, "reply"))
     assert report["draft_stretches"] == []

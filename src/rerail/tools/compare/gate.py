@@ -41,7 +41,7 @@ def rulings_on(arms: Sequence[Figures], max_rate: float | None) -> Iterator[Ruli
         limit = max_rate
         if limit is None and len(arms) == 1:
             limit = 0
-        elif limit is None and arm is not arms[0] and arm.rates[FAILED].value > _MOST:  # as bad as the first, perhaps
+        elif limit is None and arm is not arms[0] and arm.rates[FAILED].low > _MOST:  # as bad as the first, perhaps
             limit = _MOST
         if limit is not None and arm.rates[FAILED].replies:
             yield _on_a_rate(arm, limit)

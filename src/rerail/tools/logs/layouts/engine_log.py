@@ -54,6 +54,10 @@ def read(lines: Iterable[str], source: Source) -> Iterator[tuple[int, object]]:
                 yield number, _sglang_record(line)
             elif match := _REQUEST.search(line):
                 requests.open(match[match.lastindex or 0], number)
+            elif "] server_args=" in line:
+                acceptance.read_settings(line)
+            elif "] Receive" in line:  # SGLang's other lines on a request, which may quote JSON
+                continue
             elif '{"' in line and (line.rstrip().endswith("}") or '"request.finished"' in line):
                 yield number, decode(line[line.index('{"') :])
             elif "Generated response " in line and " output: " in line:
