@@ -28,8 +28,18 @@ def draft_totals(metrics_text: str) -> DraftTotals | None:
 
 def draft_gauge(metrics_text: str) -> float | None:
     """Reads the recent acceptance that SGLang reports in place of counters. Returns None if the page has none."""
-    gauges = _series(metrics_text, "spec_accept_rate")
-    return sum(gauges) / len(gauges) if gauges else None
+    if not (gauges := _series(metrics_text, "spec_accept_rate")):
+        return None
+    steps, tokens = (
+        max(_series(metrics_text, name), default=0) for name in ("spec_num_steps", "spec_num_draft_tokens")
+    )
+    return of_a_chain(sum(gauges) / len(gauges), steps, tokens)
+
+
+def of_a_chain(rate: float, steps: float, draft_tokens: float) -> float:
+    """Converts SGLang's rate, which counts every token of a tree of drafts, though only one path can be accepted."""
+    is_tree = 1 < steps < draft_tokens - 1  # a drafter that writes a whole block at once counts as one step
+    return min(1, rate * (draft_tokens - 1) / steps) if is_tree else rate
 
 
 def draft_rate(before: DraftTotals, after: DraftTotals) -> float | None:
