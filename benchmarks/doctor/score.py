@@ -22,15 +22,18 @@ def examine(url, budget, *options):
 
 
 def show(rows):
-    print("| Setup | Truth | Verdict | First cause | Traffic |\n|---|---|---|---|---|")
+    print("| Setup | Truth | Verdict | First cause, or its rivals | Traffic |\n|---|---|---|---|---|")
     for row in rows:
         report = row["report"]
-        row["first"] = next((cause["id"] for cause in report["causes"]), "")
-        cells = row["setup"], row["truth"] or "healthy", report["verdict"], row["first"], report["setup"]["Traffic"]
+        row["first"] = [cause["id"] for cause in report["causes"][:1]] + report.get("rivals", [])
+        first = " or ".join(row["first"])
+        cells = row["setup"], row["truth"] or "healthy", report["verdict"], first, report["setup"]["Traffic"]
         print(f"| {' | '.join(cells)} |")
-    faulty = [(row["report"]["verdict"], row["first"]) == ("problem", row["truth"]) for row in rows if row["truth"]]
+    faulty = [row for row in rows if row["truth"]]
+    found = [row["first"] for row in faulty if row["report"]["verdict"] == "problem" and row["truth"] in row["first"]]
+    alone = sum(len(first) == 1 for first in found)
     healthy = [row["report"]["verdict"] for row in rows if not row["truth"]]
-    print(f"\nThe verdict is a problem, with the true cause first, in {sum(faulty)} of {len(faulty)} runs.")
+    print(f"\nOf {len(faulty)} faults, {alone} are singled out, and {len(found) - alone} are named among rivals.")
     print(
         f"Of {len(healthy)} healthy setups, {healthy.count('clean')} are clean, {healthy.count('problem')} a problem."
     )

@@ -47,7 +47,7 @@ def doctor(
         Path | None,
         typer.Option(metavar="FILE", help="Write a script that reproduces it.", dir_okay=False, callback=in_a_folder),
     ] = None,
-    private: Annotated[bool, typer.Option("--private", help="Let that script hold your request's text.")] = False,
+    private: Annotated[bool, typer.Option("--private", help="Let the report and that script hold your text.")] = False,
     api_key: ApiKeyOption = None,
     format: FormatOption = None,
     output: OutputOption = None,
@@ -61,15 +61,15 @@ def doctor(
 
     if budget is not None and math.isnan(budget):
         give_up("--budget takes a number of seconds.")
-    if not url and (request or control or load or restart or repro):
+    if not url and (control or load or restart or repro):
         give_up("That takes a server. Give its URL, as in: rerail doctor http://127.0.0.1:8080")
-    if not (url or model_dir or launch or log):
+    if not (url or model_dir or launch or log or request):
         give_up("Name a server, as in rerail doctor http://127.0.0.1:8080, or give --model-dir, --launch or --log.")
     if verify and not model_dir:
         give_up("--verify checks the files of --model-dir. Give that too.")
     if restart and not launch:
         give_up("--restart starts the server with the command in --launch. Give that too.")
-    protect([request, launch, log, model_dir], [output, repro])
+    protect([request, launch, log, model_dir, Path(verify) if verify else None], [output, repro])
     options = Options(
         url=url,
         budget=budget or (_BUDGET_UNDER_LOAD if load else _BUDGET),

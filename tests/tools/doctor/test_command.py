@@ -14,7 +14,7 @@ from rerail.cli import app
 from rerail.proxy.server import listening
 from testbed.servers import free_port
 from tests.texts import GOOD
-from tests.tools.doctor.files.samples import OSCAR, OSCAR_LOG
+from tests.tools.doctor.files.samples import GEMMA, OSCAR, OSCAR_LOG
 from tests.tools.doctor.patient import Patient
 
 
@@ -34,6 +34,7 @@ async def test_the_issue_and_a_script_that_reproduces_it(tmp_path, stack):
     assert result.exit_code == 1 and result.stderr.startswith(f"Sending {url} about 600 requests")
     assert issue.read_text().startswith("# Bad output from m on vllm: stop-set") and "rerail compare" in result.stderr
     assert patients[0].keys == {"Bearer opensesame"} and "sesame" not in issue.read_text() + script.read_text()
+    assert sys.platform == "win32" or script.stat().st_mode & 0o777 == 0o600
     for server, status in ((url, 1), (sound, 0)):
         process = await asyncio.create_subprocess_exec(sys.executable, "-IS", script, server)
         assert await process.wait() == status
@@ -67,6 +68,22 @@ async def test_files_need_no_server(saved):
     assert (result.exit_code, json.loads(result.stdout)["causes"][0]["id"]) == (1, "setting-ignored")
 
 
+async def test_a_bare_request_gets_its_hint_with_no_server(saved):
+    result = await doctor("--launch", saved(GEMMA), "--request", saved({"prompt": "Merger?", "temperature": 0}))
+    assert result.exit_code == 2 and "raw-completion (hint)" in result.stdout and "greedy" in result.stdout
+    assert "Merger" not in result.stdout
+
+
+@pytest.mark.parametrize("input", ["--launch", "--log", "--request", "--verify"])
+@pytest.mark.parametrize("output", ["--output", "--repro"])
+async def test_no_output_overwrites_an_input(saved, tmp_path, input, output):
+    (model := tmp_path / "model").mkdir()
+    result = await doctor(
+        f"http://127.0.0.1:{free_port()}", "--model-dir", model, input, path := saved("x"), output, path
+    )
+    assert (result.exit_code, path.read_text()) == (2, "x") and "is an input" in result.stderr
+
+
 async def test_a_refused_key_is_named():
     async def refuse(request):
         return web.json_response({"error": "Unauthorized"}, status=401)
@@ -83,7 +100,7 @@ async def test_a_refused_key_is_named():
         ("", "Name a server"),
         ("URL", "Nothing answers"),
         ("ftp://127.0.0.1", "Cannot use that URL"),
-        ("--request absent.json", "That takes a server"),
+        ("--load", "That takes a server"),
         ("URL --request absent.json", "Cannot read absent.json"),
         ("URL --restart", "--launch"),
         ("URL --verify sums.txt", "--model-dir"),

@@ -2,6 +2,7 @@ import asyncio
 import re
 
 import pytest
+from aiohttp import web
 
 from rerail.tools.doctor.tasks import NOUNS
 from testbed.dialects import Reply
@@ -41,8 +42,6 @@ FAULTS = {
     "overflow-fp16": Patient(lambda call: "!" * 900),
     "base-model": Patient(base_model),
     "base-model, with no template": Patient(refuses=["messages"]),
-    "weight-quantization": Patient(lambda call: SALAD),
-    "weight-quantization, now and then": Patient(when(lambda call: one_in(9, call.prompt))),
     "sampling": Patient(when(lambda call: "temperature" not in call.body)),
     "sampling, greedy": Patient(when(lambda call: call.body.get("temperature") == 0, LOOP)),
     "sampling, penalties": Patient(lambda call: None if "repetition_penalty" in call.body else slip(call)),
@@ -58,14 +57,104 @@ FAULTS = {
     "parser, in every reply": Patient(lambda call: f"{call.answer}</think>"),
     "grammar": Patient(when(lambda call: "response_format" in call.body, '{"name": "x"' + "\n " * 900)),
 }
+REMEDIES = {
+    "stop-set": "eos_token_id",
+    "overflow-fp16": "--dtype bfloat16",
+    "base-model": "instruct checkpoint",
+    "sampling": "--override-generation-config",
+    "speculation": "no --speculative-config",
+    "kv-quantization": "--kv-cache-dtype bfloat16",
+    "prefix-cache": "--no-enable-prefix-caching",
+    "concurrency": "--no-async-scheduling",
+    "context-length": "conversation",
+    "parser": "--tool-call-parser",
+    "grammar": "disable_any_whitespace",
+}
 
 
 @pytest.mark.parametrize("truth", FAULTS)
 async def test_a_fault_ranks_first(truth):
     report = await examine(FAULTS[truth])
     assert (report["verdict"], ids(report)[0]) == ("problem", truth.split(",")[0])
-    assert all(cause["evidence"] and cause["fix"] for cause in report["causes"])
+    assert REMEDIES[truth.split(",")[0]] in report["causes"][0]["fix"]
     assert truth.split(",")[0] not in [note["subject"] for note in report["ruled_out"]]
+
+
+@pytest.mark.parametrize("share", [1, 9], ids=["always", "now and then"])
+async def test_damage_is_never_pinned_on_one_of_the_causes_that_look_alike(share):
+    report = await examine(Patient(when(lambda call: one_in(share, call.prompt))))
+    alike = {"weight-quantization", "kv-quantization", "corrupt-files", "checkpoint-mismatch", "kernels"}
+    assert report["verdict"] == "problem" and {ids(report)[0], *report["rivals"]} == alike
+
+
+def error(status):
+    return Reply("Something broke.", status=status)
+
+
+ERRORS = {
+    "half": lambda call, number: error(500) if number > 3 and number % 2 else None,
+    "from the 250th on": lambda call, number: error(500) if number > 250 else None,
+    "every long prompt": lambda call, number: error(500) if call.tokens > 2500 else None,
+    "a rate limit": lambda call, number: error(429) if number > 100 else None,
+}
+
+
+@pytest.mark.parametrize("kind", ERRORS)
+async def test_a_server_that_answers_with_errors_is_not_clean(kind):
+    patient = Patient(lambda call: ERRORS[kind](call, len(patient.calls)), context=16384, speed=5000)
+    report = await examine(patient)
+    assert report["verdict"] == "inconclusive" and re.search("status (500|429)", " ".join(report["doubts"]))
+    assert report["trials"]["errors"]
+    assert kind != "every long prompt" or "was tried" not in str(report["not_tested"])
+    assert len(patient.calls) < (150 if kind == "a rate limit" else 600)
+
+
+async def test_replies_that_the_engine_aborts_are_not_clean():
+    def aborts(call):
+        return Reply(call.answer, reason="abort") if len(patient.calls) > 3 and len(patient.calls) % 2 else None
+
+    report = await examine(patient := Patient(aborts, context=1024), budget=60)
+    assert report["verdict"] == "inconclusive" and "ended the reply with abort" in " ".join(report["doubts"])
+
+
+async def test_replies_that_break_off_are_not_clean():
+    @web.middleware
+    async def resets(request, handler):
+        response = await handler(request)
+        if request.method == "POST" and len(patient.calls) > 3 and one_in(3, str(await request.read())):
+            response.body = response.body[:60]
+        return response
+
+    (patient := Patient(context=1024)).app.middlewares.append(resets)
+    report = await examine(patient, budget=60)
+    assert report["verdict"] == "inconclusive" and "ended in an error" in " ".join(report["doubts"])
+
+
+async def test_a_refusal_of_what_is_too_long_is_told_but_is_no_error():
+    report = await examine(Patient(when(lambda call: call.tokens > 1024, error(400)), context=1024))
+    assert (report["verdict"], report["trials"]["errors"]) == ("clean", 0)
+    assert "got no reply (status 400" in str(report["not_tested"])
+
+
+async def test_a_key_that_an_error_quotes_is_masked():
+    key = "0123456789abcdef" * 2
+    patient = Patient(
+        lambda call: Reply(f"{key} is over its quota", status=429) if len(patient.calls) % 5 == 0 else None
+    )
+    report = await examine(patient, key=key, budget=30)
+    assert "over its quota" in str(report) and key not in str(report)
+
+
+async def test_a_harmless_misspelling_leaves_a_fast_server_clean_after_about_as_many_requests_as_were_announced(saved):
+    patient = Patient(context=1024, speed=50_000)
+    report = await examine(patient, launch=saved("VLLM_LOGING_LEVEL=DEBUG vllm serve m"))
+    assert (report["verdict"], ids(report)) == ("clean", ["setting-ignored"])
+    assert 600 <= len(patient.calls) <= 660
+
+
+async def test_sampling_on_sglang_is_set_where_its_chat_layer_reads_it():
+    report = await examine(Patient(when(lambda call: call.body.get("temperature") == 0, LOOP), "sglang", context=1024))
+    assert '"top_k": 40 in the model\'s generation_config.json' in report["causes"][0]["fix"]
 
 
 async def test_a_foreign_template_is_told_from_a_stop_set():
@@ -104,11 +193,11 @@ async def test_a_healthy_server_is_clean(kind):
     assert HEALTHY[kind].most_at_once == 8
 
 
-async def test_a_rare_fault_under_load_takes_the_soak():
-    report = await examine(
-        Patient(when(lambda call: call.beside and one_in(30, call.prompt)), context=1024, speed=5000)
-    )
-    assert ids(report)[0] == "concurrency"
+@pytest.mark.parametrize(("load", "found"), [(False, []), (True, ["concurrency"])])
+async def test_a_fault_that_needs_many_requests_at_once_takes_the_soak(load, found):
+    crowded = when(lambda call: len({*map(id, call.beside)}) > 20 and one_in(6, call.prompt))
+    report = await examine(Patient(crowded, context=1024), load=load, budget=100)
+    assert ids(report)[:1] == found
 
 
 async def test_a_penalty_that_changes_nothing_is_only_a_hint():

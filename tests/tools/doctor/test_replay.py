@@ -3,8 +3,14 @@
 import pytest
 
 from rerail.proxy.server import listening
+from rerail.report import render
+from rerail.tools.doctor.diagnose import Options, diagnose
+from rerail.tools.doctor.report import report_of
 from rerail.tools.trials.conversation import agent_conversation
+from testbed.dialects import Reply
+from testbed.scripted import Scripted
 from tests.texts import GOOD, LOOP, salad
+from tests.tools.doctor.files.samples import folder
 from tests.tools.doctor.patient import Patient, examine, ids, when
 from tests.tools.scan.logs import assistant, user
 
@@ -51,16 +57,57 @@ async def test_a_request_that_does_not_fail_again_is_not_called_clean(saved):
     assert report["verdict"] == "inconclusive" and "not reproduced" in report["doubts"][0]
 
 
-@pytest.mark.parametrize(("control", "first"), [(Patient(), "weight-quantization"), (fails(), "model")])
-async def test_a_control_parts_the_build_from_the_model(saved, control, first):
+@pytest.mark.parametrize(
+    ("control", "possible"), [(Patient(), {"weight-quantization", "kv-quantization"}), (fails(), {"model"})]
+)
+async def test_a_control_parts_the_build_from_the_model(saved, control, possible):
     async with listening(control.app) as url:
         report = await examine(fails(), request=saved(SESSION), control=url, key="ours", control_key="theirs")
-    assert ids(report)[0] == first and "the control" in report["causes"][0]["evidence"]
+    assert {ids(report)[0], *report["rivals"]} == possible and "the control" in report["causes"][0]["evidence"]
     assert control.keys == {"Bearer theirs"}
 
 
-async def test_a_fault_in_the_launch_goes_before_a_guess_at_the_model(saved):
-    body = {"messages": [{"role": "user", "content": "What does the changelog say?"}]}
-    patient = Patient(when(lambda call: "changelog" in call.prompt, LOOP), speed=300)
-    report = await examine(patient, request=saved(body), launch=saved("vllm serve google/gemma-3-4b-it --dtype half"))
-    assert ids(report)[0] == "overflow-fp16" and "model" not in ids(report)
+@pytest.mark.parametrize(
+    ("launch", "first", "rivals"),
+    [
+        ("llama-server --ignore-eos", "stop-set", []),
+        (
+            "vllm serve google/gemma-3-4b-it --dtype half",
+            "overflow-fp16",
+            ["model", "weight-quantization", "kv-quantization"],
+        ),
+    ],
+    ids=["a fault", "a lead"],
+)
+async def test_the_launch_goes_before_a_guess_at_the_model(saved, launch, first, rivals):
+    report = await examine(fails(), request=saved({"messages": [ASKED]}), launch=saved(launch))
+    assert (ids(report)[0], report["rivals"]) == (first, rivals)
+
+
+async def test_wrong_rope_settings_get_their_own_name_and_a_restart_that_changes_only_them(saved, tmp_path):
+    launch = saved("vllm serve m --hf-overrides.rope_theta 1000 --rope-freq-base 1000")
+    report = await examine(fails(), request=saved({"messages": [ASKED]}), launch=launch, model_dir=folder(tmp_path))
+    assert (ids(report)[0], report["causes"][0]["fix"]) == ("rope", "Drop --hf-overrides.rope_theta.")
+    assert report["next_steps"][-1]["subject"].startswith("Restart without the RoPE settings, then")
+
+
+@pytest.mark.parametrize("private", [False, True])
+async def test_a_report_quotes_the_users_text_only_when_asked(saved, private):
+    patient = fails(bad="The merger is on. " * 80)
+    async with listening(patient.app) as url:
+        request = saved({"prompt": "Is the zebra merger on?"})
+        result = await diagnose(Options(url=url, budget=60, request=request, private=private))
+    for format in ("markdown", "json"):
+        assert ("merger" in render(report_of(result), format)) == (private and format == "markdown")
+
+
+async def test_ollamas_drafts_are_switched_off_by_an_option_of_the_request(saved, stack):
+    def answer(seen):
+        drafts = seen.body.get("options", {}).get("draft_num_predict") != 0
+        return Reply(LOOP if drafts and "zebra" in str(seen.body) else "Hello!")
+
+    upstream = Scripted(answer, engine="ollama")
+    upstream.pages["/api/show"] = {"model_info": {}, "modelfile": "FROM x\nDRAFT y\nRENDERER z\n"}
+    url = await stack.enter_async_context(listening(upstream.app))
+    result = await diagnose(Options(url=url, budget=60, request=saved({"messages": [ASKED], "options": {}})))
+    assert result.causes[0].id == "speculation" and "draft_num_predict 0" in result.causes[0].fix

@@ -50,9 +50,13 @@ async def test_b_gets_a_loop_rate_and_a_remedy_that_keeps_its_sampling(saved):
     body = {"messages": [*agent_conversation(600, 1), user("What does the changelog say of retries?")]} | sampling
     report = await examine(Patient(loops, drafts=True, speed=300), request=saved(body), launch=saved(DCP))
     assert report["request"]["low"] < 0.4 < report["request"]["high"] and report["causes"][0]["symptom"] == "loop"
+    assert "issues/41623" in cause(report, "parallelism")["sources"][0]
     guard, *_, restart = report["next_steps"]
     assert "--keep-sampling" in guard["text"] and "(0 of " in guard["subject"]
-    assert "DCP" in restart["subject"] and report["setup"]["Draft acceptance"] == "98%"
+    assert (
+        restart["subject"].startswith("Restart without CUDA graphs, then")
+        and report["setup"]["Draft acceptance"] == "98%"
+    )
 
 
 async def test_c_is_a_stop_set_with_colibris_own_fix():
@@ -64,7 +68,7 @@ async def test_c_is_a_stop_set_with_colibris_own_fix():
 async def test_d_is_a_raw_completion_and_the_corrected_request_ends(saved, http):
     body = {"model": "gemma", "prompt": "What is the capital of France?", "max_tokens": 512, "temperature": 0}
     curl, floods = f"curl localhost:8000/v1/completions -d '{json.dumps(body)}'", when(lambda call: call.raw, "," * 900)
-    report = await examine(Patient(floods, speed=200), request=saved(curl), launch=saved(GEMMA))
+    report = await examine(Patient(floods, speed=200), request=saved(curl), launch=saved(GEMMA), private=True)
     assert ids(report)[0] == "raw-completion" and {"overflow-fp16", "base-model"} <= {*ids(report)}
     corrected = json.loads(report["causes"][0]["fix"].partition("instead: ")[2])
     async with listening(Patient(floods).app) as url:

@@ -22,14 +22,14 @@ CASE = Case("/v1/chat/completions", ({"messages": [user("Repeat: the secret appl
 EIGHT = [Suspect(name, "kernels") for name in "abcdefgh"]
 
 
-def searched(is_cured):
+def searched(is_cured, lead=None):
     tried = set()
 
     def cures(off):
         tried.add(names := frozenset(suspect.name for suspect in off))
         return bool(is_cured(names))
 
-    return [{suspect.name for suspect in cure} for cure in search(EIGHT, cures)], len(tried)
+    return [{suspect.name for suspect in cure} for cure in search(EIGHT, cures, lead)], len(tried)
 
 
 def test_one_culprit_of_eight_takes_at_most_six_restarts():
@@ -104,6 +104,59 @@ def test_only_what_is_on_is_a_suspect_and_an_unknown_flag_is_one(tmp_path):
     assert "--fuse-everything" in suspects
     assert not suspects & {"CUDA graphs", "the prefix cache", "parallel requests", "speculation", "--port"}
     assert "fuse" not in named("--fuse-everything").removed_from(parse_launch(launch)).script
+
+
+def restarted(tmp_path, launch, name):
+    """The flags and variables of a launch without one suspect."""
+    setup = setup_of(tmp_path, launch=launch)
+    (suspect,) = [suspect for suspect in suspects_in(setup) if suspect.name == name]
+    return " ".join(suspect.removed_from(setup.launch).script.replace("\\\n", "").split())
+
+
+ATTENTION = "the attention kernels"
+
+
+@pytest.mark.parametrize(
+    ("launch", "suspect", "ending"),
+    [
+        ("sglang serve --model-path m", "CUDA graphs", "m --disable-decode-cuda-graph --disable-prefill-cuda-graph"),
+        ("docker run lmsysorg/sglang:v0.5.9 sglang serve --model-path m", "CUDA graphs", "m --disable-cuda-graph"),
+        (OSCAR, "CUDA graphs", " --disable-cuda-graph"),
+        ("sglang serve --model-path m --enable-hicache", "the prefix cache", "m --disable-radix-cache"),
+        ("vllm serve Qwen/Qwen3-8B", ATTENTION, "--attention-backend TRITON_ATTN"),
+        ("vllm serve moonshotai/Kimi-K2-Instruct", ATTENTION, "--attention-backend TRITON_MLA"),
+        ("vllm serve DeepSeek-V3.2 --attention-backend FLASHMLA_SPARSE", ATTENTION, "DeepSeek-V3.2"),
+        ("vllm serve m --dtype half --kv-cache-dtype fp8", "KV quantization", "half --kv-cache-dtype auto"),
+        ("llama-server -m m.gguf", "CUDA graphs", "GGML_CUDA_DISABLE_GRAPHS=1 llama-server -m m.gguf"),
+        ("llama-server -m m.gguf", "the GPU", "--device none"),
+        ("llama-server -m m.gguf -ctv q8_0 -sm tensor", ATTENTION, "m.gguf -fa off -ctv f16 -sm layer"),
+        ("OLLAMA_KV_CACHE_TYPE=q8_0 ollama serve", ATTENTION, "TYPE=f16 OLLAMA_FLASH_ATTENTION=0 ollama serve"),
+    ],
+)
+def test_a_restart_uses_flags_that_this_release_takes_for_this_model(tmp_path, launch, suspect, ending):
+    assert restarted(tmp_path, launch, suspect).endswith(ending)
+
+
+def test_a_variable_in_a_path_reaches_the_advice_as_it_was_written(tmp_path):
+    steps = restarts.advice(setup_of(tmp_path, launch=OSCAR.replace("/zoo", "${ROT_DIR}")))
+    advice = "".join(step.reason for step in steps)
+    assert "PATH=${ROT_DIR}/k_rotation_hadamard.pt" in advice and "\0" not in advice
+
+
+def test_a_lead_that_cures_takes_two_restarts_and_one_that_does_not_costs_one():
+    for lead, most in ((EIGHT[5], 2), (EIGHT[0], 7)):
+        found, runs = searched(lambda off: "f" in off, lead)
+        assert found == [{"f"}] and runs <= most
+
+
+@pytest.mark.parametrize(
+    "script",
+    ['if [ -d /m ]; then KV=fp8; fi\nvllm serve m --kv-cache-dtype "$KV"', "if [ -d /m ]; then vllm serve m; fi"],
+)
+async def test_the_launcher_runs_no_guess(http, script):
+    client = Client(http, base_url(f"http://127.0.0.1:{free_port()}"), {})
+    with restarts.Launcher(client) as launcher, pytest.raises(ToolError, match="A branch of the launch decides"):
+        await launcher.start(parse_launch(script))
 
 
 async def test_the_launcher_ends_its_own_server_and_no_other(http, tmp_path):

@@ -26,6 +26,7 @@ from rerail.tools.errors import ToolError
 TrialFactory = Callable[[int], Awaitable[Outcomes]]  # runs one round of an arm, from a seed
 PairFactory = Callable[[int], Awaitable[tuple[Outcomes, Outcomes]]]  # runs one round of the suspect and the control
 _MOST_UNANSWERED = 3  # rounds in a row, after which the server counts as gone
+_TOO_MANY_REQUESTS = 429
 _MOST_TO_CONFIRM = 200  # trials, while the arms look alike
 _SLOW = 30  # tokens a second
 
@@ -54,6 +55,7 @@ class ExperimentContext:
     concurrency: int
     random: Random
     causes: Sequence[Cause] = ()  # found so far
+    enough: int = 0  # requests, past which a screen that is run again ends
     effort: int = 1  # multiplies the size of each screen
     screen_until: float = inf  # the end of this experiment's share of the budget
     confirm_until: float = inf  # how long it may go on once it has seen a failure
@@ -121,9 +123,11 @@ class ExperimentContext:
         outcomes = await send(self.dialect.server, case, () if case.private else self.baseline.excused, longest)
         self.sent += outcomes
         self.on_reply(len(self.sent))
-        self._unanswered = 0 if any(outcome.trial.status for outcome in outcomes) else self._unanswered + 1
+        statuses = {outcome.trial.status for outcome in outcomes}
+        self._unanswered = 0 if statuses - {0, _TOO_MANY_REQUESTS} else self._unanswered + 1
         if self._unanswered >= _MOST_UNANSWERED:
-            raise ToolError(f"{self.dialect.server.client.url} stopped answering")
+            does = "limits our requests (status 429)" if _TOO_MANY_REQUESTS in statuses else "stopped answering"
+            raise ToolError(f"{self.dialect.server.client.url} {does}")
         return outcomes
 
     async def ask(self, task: Task, sampling: Json | None = None, **fields: Any) -> list[Outcome]:
@@ -136,6 +140,10 @@ class ExperimentContext:
     def count_as_ordinary(self, outcomes: Outcomes) -> None:
         self.ordinary += outcomes
 
+    def excuse(self, refused: Outcome) -> None:
+        """Stops counting a request that the server was right to refuse."""
+        self.ordinary.remove(refused)
+
     def discard(self, symptom: str) -> None:
         """Stops counting the failures so far with this symptom, since our tasks did not suit the model."""
         self.ordinary = [outcome for outcome in self.ordinary if outcome.symptom != symptom]
@@ -147,7 +155,8 @@ class ExperimentContext:
         """Looks for failures in `least` rounds, and then in up to `most` until two have come or time is up."""
         outcomes: list[Outcome] = []
         for done in range(most * self.effort):
-            if done >= least and (self.seconds_left <= 0 or len(failed(outcomes)) >= 2):
+            has_enough = self.effort > 1 and len(self.sent) >= self.enough
+            if done >= least and (self.seconds_left <= 0 or len(failed(outcomes)) >= 2 or has_enough):
                 break
             outcomes += await trials(self.seed())
         return outcomes

@@ -9,12 +9,15 @@ from pathlib import Path
 import aiohttp
 
 from rerail.guard.headers import bearer
+from rerail.guard.wire import CODECS
 from rerail.proxy.client import Client, base_url, new_session
 from rerail.tools.doctor import files, restarts
 from rerail.tools.doctor.examination import Examination
-from rerail.tools.doctor.findings import HINT, SHOWN, Case, Doubt
+from rerail.tools.doctor.findings import HINT, SHOWN, Case, Cause, Doubt
+from rerail.tools.doctor.replay.variations import as_a_chat
 from rerail.tools.doctor.repro import write_repro
 from rerail.tools.doctor.request_file import FailingRequest, read_request
+from rerail.tools.doctor.restarts.suspects import variant_of
 from rerail.tools.doctor.result import Result
 from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import Server, connect
@@ -46,12 +49,12 @@ async def diagnose(options: Options) -> Result:
     """Does all that the options ask for. If it is cancelled, as by Ctrl-C, it returns what it has found so far."""
     setup = files.read_setup(options.model_dir, options.launch, options.log)
     failing = read_request(options.request) if options.request else None
-    result = Result(engine=setup.engine)
+    result = Result(variant=variant_of(setup), private=options.private)
     hashed = list(files.verify(options.model_dir, options.verify)) if options.verify and options.model_dir else []
     if not options.url:
         result.files = files.check(setup)
-        result.files.add(*hashed)
-        result.restarts.add(*restarts.advice(setup))
+        result.files.add(*hashed, _in_request(failing, may_quote=options.private))
+        result.restarts.add(*restarts.advice(setup, result.files.causes))
         return result
     async with new_session() as session:
         client = _client(session, options.url, options.key)
@@ -62,7 +65,7 @@ async def diagnose(options: Options) -> Result:
             model = options.model or await _if_served(client, preferred)
             server = await connect(session, options.url, model, options.key)
             await files.ask_server(setup, server)
-            result.files = files.check(setup)
+            result.files, result.variant = files.check(setup), variant_of(setup)
             result.files.add(*hashed)
             try:
                 await _run_trials(options, server, failing, setup, launcher, result)
@@ -101,9 +104,19 @@ async def _run_trials(
     await examination.run()
     first = next((cause for cause in result.causes if cause.case and cause.strength > HINT), None)
     if options.launch and first and (launcher or first.strength < SHOWN):
-        await restarts.narrow(setup, server, first.case, result.restarts, reserved, launcher)
+        await restarts.narrow(setup, server, first.case, result.restarts, reserved, launcher, result.files.causes)
     elif result.verdict == "inconclusive":
-        result.restarts.add(*restarts.advice(setup))
+        result.restarts.add(*restarts.advice(setup, result.files.causes))
+
+
+def _in_request(failing: FailingRequest | None, *, may_quote: bool) -> list[Cause]:
+    """Returns what a request shows without being sent."""
+    if not failing or not (request := CODECS[failing.request.path].request(failing.request.body)).bare:
+        return []
+    evidence = "The request is a bare prompt with no chat template, which a chat model continues instead of answering."
+    if request.greedy:
+        evidence += " It is also greedy, which makes a loop likelier."
+    return [Cause("raw-completion", HINT, evidence, as_a_chat(request, may_quote=may_quote))]
 
 
 async def _if_served(client: Client, model: object) -> str | None:

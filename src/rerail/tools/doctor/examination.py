@@ -27,7 +27,7 @@ from rerail.tools.doctor.experiments import (
 )
 from rerail.tools.doctor.files import Setup
 from rerail.tools.doctor.findings import Doubt, NotTested
-from rerail.tools.doctor.outcome import BROKEN, arm, rate
+from rerail.tools.doctor.outcome import BROKEN, arm, errors, rate
 from rerail.tools.doctor.replay import Replay, remedies, shrink, variations
 from rerail.tools.doctor.request_file import FailingRequest
 from rerail.tools.doctor.result import Result
@@ -39,6 +39,7 @@ _TO_CONFIRM = 0.8  # of all the time that is left, which a sign of a fault may t
 _ONCE_FOUND = 0.25  # of its share, for an experiment that only looks for a second cause
 _FOR_THE_CONTROL = 0.2  # of the budget
 _FEWEST_FOR_CLEAN = 20  # replies
+_MOST_ERRORS = 0.01  # of our requests; more could hide a fault
 
 
 class Step(NamedTuple):
@@ -97,11 +98,11 @@ class Examination:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        at_once, self._enough = (32, 20_000) if self.load else (8, 600)  # 600 sound replies exclude a rate of 0.6%
+        at_once, enough = (32, 20_000) if self.load else (8, 600)  # 600 sound replies exclude a rate of 0.6%
         dialect, self._findings = Dialect(self.server), self.result.experiments
         baseline = Baseline(sampling={"temperature": 0} | dialect.no_penalties)
-        self._context = ExperimentContext(dialect, self.setup, baseline, at_once, Random(self.seed))
-        self._replay = Replay(self.request, self._context) if self.request else None
+        self._context = ExperimentContext(dialect, self.setup, baseline, at_once, Random(self.seed), enough=enough)
+        self._replay = Replay(self.request, self._context, may_quote=self.result.private) if self.request else None
         self._waiting = [
             *_SHORT_CHATS,
             *(_replay_steps(self._replay) if self._replay else ()),
@@ -115,9 +116,13 @@ class Examination:
         at_once = self._context.concurrency
         also = f" What fails is also sent to {self.control.client.url}." if self.control else ""
         return (
-            f"Sending {self.server.client.url} about {self._enough:,} requests, or as many as fit in "
+            f"Sending {self.server.client.url} about {self._context.enough:,} requests, or as many as fit in "
             f"{self.seconds:g} seconds: at most {at_once} at once, a few as long as its context.{also}"
         )
+
+    @property
+    def _errs(self) -> bool:
+        return len(errors(self._context.ordinary)) > _MOST_ERRORS * len(self._context.ordinary)
 
     async def run(self) -> None:
         context, began = self._context, monotonic()
@@ -165,7 +170,7 @@ class Examination:
         await self._take(self._waiting)
         if self._replay and self._replay.is_reproduced:
             return
-        while not context.has_found() and 0 < len(context.ordinary) < self._enough:
+        while context.ordinary and len(context.sent) < context.enough and not (context.has_found() or self._errs):
             before = len(context.ordinary)
             context.effort *= 2
             await self._take(list(_AGAIN))
@@ -206,7 +211,11 @@ class Examination:
 
     def _note_totals(self, seconds: float) -> None:
         context, result = self._context, self.result
-        result.ordinary, result.engine = rate(context.ordinary, BROKEN), context.engine
+        lost = errors(context.ordinary)
+        result.ordinary, result.errors = rate(context.ordinary, BROKEN), len(lost)
+        if self._errs:
+            sent = len(context.ordinary)
+            self._findings.add(Doubt(f"{len(lost):,} of {sent:,} plain requests ended in an error, such as {lost[0]}."))
         if (replies := result.ordinary.replies) < _FEWEST_FOR_CLEAN:
             self._findings.add(Doubt(f"Only {counted(replies, 'reply', 'replies')} came. Give a larger --budget."))
         if self._replay and self._replay.rate.replies:

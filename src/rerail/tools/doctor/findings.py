@@ -23,6 +23,7 @@ CauseId = Literal[
     "prefix-cache",
     "concurrency",
     "weight-quantization",
+    "rope",
     "context-length",
     "sampling",
     "kv-quantization",
@@ -76,6 +77,15 @@ class Case(Struct, frozen=True):
     whole: bool = False  # not streamed
 
 
+class Lead(Struct, frozen=True):
+    """What a row of the doctor's tables adds to a cause."""
+
+    fit: int = 0  # how much the match says
+    symptoms: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()  # the URLs of public reports
+    suspect: str = ""  # what a restart should switch off to test it, if not the first suspect of its cause
+
+
 class Cause(Struct, frozen=True):
     id: CauseId
     strength: Strength
@@ -83,6 +93,7 @@ class Cause(Struct, frozen=True):
     fix: str = ""  # the exact flag, line or request change; if empty, the usual one for this cause and engine
     arms: tuple[Arm, ...] = ()
     case: Case | None = None
+    lead: Lead = Lead()
 
 
 class Note(Struct, frozen=True):
@@ -158,5 +169,9 @@ class Findings(Struct):
 
 
 def ranked(causes: Iterable[Cause]) -> list[Cause]:
-    """Sorts by strength. Of equals, a cause with trials of its own comes first, and then `CauseId`'s order decides."""
-    return sorted(causes, key=lambda cause: (-cause.strength, not cause.arms, get_args(CauseId).index(cause.id)))
+    """Sorts by strength. Of equals, one with trials of its own comes first, and then the lead that fits best."""
+
+    def rank(cause: Cause) -> tuple[int, bool, int, int]:
+        return -cause.strength, not cause.arms, -cause.lead.fit, get_args(CauseId).index(cause.id)
+
+    return sorted(causes, key=rank)

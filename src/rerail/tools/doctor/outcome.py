@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from rerail.report import Rate
 from rerail.tools.doctor.findings import Arm, Case, Cause, CauseId, Strength
 from rerail.tools.doctor.tasks import NOUNS
-from rerail.tools.trials.server import Server
+from rerail.tools.trials.server import CANCELLED, Server
 from rerail.tools.trials.trial import Trial
 
 DEGENERATE = ("loop", "garble", "runaway", "leak")
@@ -79,6 +79,8 @@ async def _send_side_by_side(server: Server, case: Case, excused: Collection[str
 
 def _judge(case: Case, trial: Trial, excused: Collection[str]) -> Outcome:
     """Names the first symptom that the reply shows, apart from those that are `excused`."""
+    if trial.failure and trial.failure.kind == "aborted":  # the engine gave up, which says nothing of the text
+        trial.error = trial.failure.reason
     thinking = trial.ending == "length" and not trial.content and trial.reasoning
     symptoms = {
         trial.failure.kind if trial.failure else "": True,
@@ -96,6 +98,11 @@ def nouns_in(text: str) -> set[str]:
 
 def failed(outcomes: Outcomes, symptoms: Collection[str] = SYMPTOMS) -> list[Outcome]:
     return [outcome for outcome in outcomes if outcome.symptom in symptoms]
+
+
+def errors(outcomes: Outcomes) -> list[str]:
+    """Lists why requests got no reply that could be judged, apart from those on which we hung up."""
+    return [outcome.trial.error for outcome in outcomes if outcome.trial.error not in ("", CANCELLED)]
 
 
 def rate(outcomes: Outcomes, symptoms: Collection[str] = SYMPTOMS) -> Rate:

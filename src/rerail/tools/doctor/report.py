@@ -7,11 +7,12 @@ from importlib.metadata import version
 from rerail.guard.detection import detect
 from rerail.guard.masking import masked
 from rerail.guard.wire.events import Json
-from rerail.report import Block, Command, Excerpt, Heading, Report, Sentence, Table, percent
+from rerail.report import Block, Command, Excerpt, Heading, Report, Sentence, Table, counted, percent
 from rerail.tools.doctor.findings import HINT, Case, Cause, Note
 from rerail.tools.doctor.result import Result
 
 _BEFORE, _AFTER = 120, 200  # characters of a bad reply
+_WITHHELD = Sentence("The bad reply answers your own request, so only --private shows it.", "note")
 
 
 def report_of(result: Result) -> Report:
@@ -24,7 +25,7 @@ def report_of(result: Result) -> Report:
     for number, cause in enumerate(causes, 1):
         blocks += _cause(number, cause)
         if cause.case and cause is with_example:
-            blocks.append(_excerpt(cause.case))
+            blocks.append(_excerpt(cause.case) if result.private or not cause.case.private else _WITHHELD)
     if steps:
         blocks.append(Heading("Next"))
     for step in steps:
@@ -38,8 +39,9 @@ def report_of(result: Result) -> Report:
         "version": 1,
         "verdict": result.verdict,
         "causes": [_cause_as_json(cause) for cause in causes],
+        "rivals": result.rivals,
         "doubts": result.experiments.doubts,
-        "trials": result.ordinary and result.ordinary.as_json(),
+        "trials": result.ordinary and result.ordinary.as_json() | {"errors": result.errors},
         "request": result.replayed and result.replayed.as_json() | {"lacks": result.lacks},
         "next_steps": _notes_as_json(steps),
         "ruled_out": _notes_as_json(result.ruled_out),
@@ -51,7 +53,9 @@ def report_of(result: Result) -> Report:
 
 def _title(result: Result, causes: list[Cause], setup: dict[str, str]) -> str:
     subject = " on ".join(filter(None, (setup.get("Model"), setup.get("Engine")))) or "the model's setup"
-    return f"Bad output from {subject}: {causes[0].id}" if result.verdict == "problem" else f"Examination of {subject}"
+    if result.verdict != "problem":
+        return f"Examination of {subject}"
+    return f"Bad output from {subject}: {' or '.join([causes[0].id, *result.rivals])}"
 
 
 def _summary(result: Result, causes: list[Cause]) -> Iterator[Block]:
@@ -65,11 +69,13 @@ def _summary(result: Result, causes: list[Cause]) -> Iterator[Block]:
             yield Sentence(f"Also found: {', '.join(others)}.", "bad")
     elif result.verdict == "clean" and (rate := result.ordinary):
         excluded = f"which excludes a rate above {percent(rate.high)} for requests like these (95%)"
-        yield Sentence(f"Clean: {rate.failures} of {rate.replies:,} replies degenerated, {excluded}.", "good")
+        errors = f" Also, {counted(result.errors, 'request')} ended in an error." if result.errors else ""
+        yield Sentence(f"Clean: {rate.failures} of {rate.replies:,} replies degenerated, {excluded}.{errors}", "good")
     else:
         yield Sentence("Inconclusive: no cause was shown, and the evidence does not clear the server.", "bad")
-        doubts = result.experiments.doubts or ["The files show no fault. Give the server's URL to try it."]
-        yield from map(Sentence, doubts)
+        yield from map(Sentence, result.experiments.doubts or ["Files cannot clear a server. Give its URL to try it."])
+        if leads := [cause.id for cause in causes if cause.lead.sources]:
+            yield Sentence(f"Others have reported bad output from setups like this: {', '.join(leads)}.")
     if rate := result.replayed:
         yield Sentence(f"Your request failed in {rate.failures} of {rate.replies} replays: {rate}.")
     if result.lacks:
@@ -82,6 +88,8 @@ def _cause(number: int, cause: Cause) -> Iterator[Block]:
     yield Heading(f"{number}. {cause.id} ({cause.strength.name.lower()})")
     yield Sentence(cause.evidence)
     yield Sentence(f"Fix: {cause.fix}")
+    if cause.lead.sources:
+        yield Sentence(f"Reported in: {' '.join(cause.lead.sources)}", "note")
     if cause.arms:
         rows = [(side.name, side.failures, side.trials, side.rate.interval) for side in cause.arms]
         yield Table(["Arm", "Failed", "Trials", "95% interval"], rows)
@@ -103,6 +111,7 @@ def _cause_as_json(cause: Cause) -> Json:
         "strength": cause.strength.name.lower(),
         "evidence": " ".join([cause.evidence, *(f"[{a.name}: {a.failures} of {a.trials}]" for a in cause.arms)]),
         "fix": cause.fix,
+        "sources": cause.lead.sources,
         "arms": [{"name": side.name} | side.rate.as_json() for side in cause.arms],
         "symptom": cause.case and cause.case.symptom,
     }

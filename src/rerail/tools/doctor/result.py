@@ -10,15 +10,19 @@ from rerail.report import Rate
 from rerail.tools.doctor.findings import HINT, LIKELY, SHOWN, Cause, CauseId, Findings, Note, ranked
 from rerail.tools.doctor.fixes import usual_fix
 
+_MOST_LEADS = 2  # rows of the tables that are quoted for one cause
+
 
 @dataclass
 class Result:
     experiments: Findings = field(default_factory=Findings)
     restarts: Findings = field(default_factory=Findings)
     files: Findings = field(default_factory=Findings)
-    engine: str = ""
+    variant: str = ""  # the engine, as `variant_of` names it
+    private: bool = False  # the report may quote the user's request and the replies to it
     ordinary: Rate | None = None  # how many of our own requests degenerated, if any were sent
-    replayed: Rate | None = None  # and how many replays of the user's
+    errors: int = 0  # how many more of them got no reply that could be judged
+    replayed: Rate | None = None  # how many replays of the user's failed
     lacks: tuple[str, ...] = ()  # what the user's file does not have of the real request
 
     @property
@@ -64,10 +68,14 @@ class Result:
     @property
     def _tried(self) -> list[Cause]:
         """The causes from trials. Once a restart has cured a failure, the experiments' guesses at it are dropped."""
+        tried = self.experiments.causes
+        if any(cause.id == "rope" for cause in self.files.causes):  # over HTTP, wrong RoPE settings pass for these
+            alike = ("context-length", "checkpoint-mismatch")
+            tried = [replace(c, id="rope", fix="") if c.id in alike and c.strength == LIKELY else c for c in tried]
         if not (cured := self.restarts.causes):
-            return self.experiments.causes
+            return tried
         explained = (cured[0].case, None)
-        return cured + [one for one in self.experiments.causes if one.strength == SHOWN or one.case not in explained]
+        return cured + [one for one in tried if one.strength == SHOWN or one.case not in explained]
 
     def _latest(self, notes: list[Note]) -> list[Note]:
         """Keeps the last note on each subject, unless that subject turned out to be a cause."""
@@ -76,12 +84,18 @@ class Result:
 
     def _merge(self, alike: list[Cause]) -> Cause:
         """Joins the evidence and the fixes of causes with one id, the strongest first."""
-        alike = sorted(alike, key=lambda cause: -cause.strength)
-        fixes = [alike[0].fix or usual_fix(alike[0].id, self.engine), *(cause.fix for cause in alike if cause.fix)]
+        alike = sorted(alike, key=lambda cause: (-cause.strength, -cause.lead.fit))
+        surplus = [cause for cause in alike if cause.strength == HINT and cause.lead.sources][_MOST_LEADS:]
+        alike = [cause for cause in alike if cause not in surplus]
+        fixes = [cause.fix for cause in alike if cause.fix]
+        if not alike[0].fix and not (fixes and alike[0].id == "rope"):
+            fixes.insert(0, usual_fix(alike[0].id, self.variant))
+        sources = dict.fromkeys(source for cause in alike for source in cause.lead.sources)
         return replace(
             alike[0],
             evidence=" ".join(dict.fromkeys(cause.evidence for cause in alike)),
             fix=" Also: ".join(dict.fromkeys(fixes)),
+            lead=replace(alike[0].lead, sources=tuple(sources)),
             arms=tuple(side for cause in alike for side in cause.arms),
             case=next((cause.case for cause in alike if cause.case), None),
         )

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rerail.tools.doctor import files
 from rerail.tools.doctor.files.launch_file import parse_launch
 from rerail.tools.doctor.files.shell import commands, shell_quoted
 from rerail.tools.errors import ToolError
@@ -35,6 +36,16 @@ PASTES = {
     "PowerShell": '$env:VLLM_USE_V1 = "1"\nvllm serve /m `\n --dtype half -tp 2',
     "Compose": "services:\n db:\n  image: redis\n llm:\n  image: vllm/vllm-openai\n  environment:\n   VLLM_USE_V1: 1\n"
     "  command: >\n   --model /m\n   --dtype half -tp 2",
+    "variables below": "vllm serve /m --dtype half -tp 2\n\nEnvironment:\nVLLM_USE_V1=1",
+    "an issue with a list below": "```sh\nvllm serve /m --dtype half -tp 2\n```\nI also set:\n- `VLLM_USE_V1=1`\n",
+    "an issue with a Compose file": "```\nerror: [oops\n```\n```yaml\nllm:\n image: vllm/vllm-openai\n"
+    " environment: [VLLM_USE_V1=1]\n command: |\n  /m \\\n  --dtype half -tp 2\n```",
+    "inline code": "I ran `VLLM_USE_V1=1 vllm serve /m --dtype half -tp 2` and it's broken.",
+    "lost backslashes": "VLLM_USE_V1=1 vllm serve /m\n    --dtype half\n    -tp 2",
+    "doubled backslashes": "VLLM_USE_V1=1 vllm serve /m \\\\\n--dtype half \\\\\n-tp 2",
+    "a list of arguments": "VLLM_USE_V1=1\n- vllm\n- serve\n- /m\n- '--dtype=half'\n- -tp\n- '2'",
+    "the model last": "docker run -u `id -u` -e VLLM_USE_V1=1 vllm/vllm-openai --dtype half -tp 2 /m",
+    "after a check": "vllm serve --help\nVLLM_USE_V1=1 vllm serve /m --dtype half -tp 2",
     "Kubernetes": "containers:\n- image: ours\n  command: [vllm, serve, /m]\n  args: [--dtype, half, -tp, 2]\n"
     "  env: [{name: VLLM_USE_V1, value: '1'}]",
 }
@@ -95,10 +106,14 @@ def test_keys_become_variables(tmp_path):
         ("llama-server --ignore-eos -sm row --special", {"stop-set", "parallelism", "parser"}),
         ("LLAMA_ARG_CACHE_TYPE_K=q4_0 llama-server --repeat-penalty 1.8", {"kv-quantization", "sampling"}),
         ("llama-server --chat-template gemma", {"chat-template"}),
-        ("vllm serve m --kv-cache-dtype fp8 --generation-config vllm", {"prefix-cache", "sampling"}),
-        ("vllm serve m --kv-cache-dtype fp8 --no-enable-prefix-caching --tokenizer other", {"tokenizer"}),
+        ("vllm serve m --kv-cache-dtype fp8 --generation-config vllm", {"kv-quantization", "prefix-cache", "sampling"}),
+        (
+            "vllm serve m --kv-cache-dtype fp8 --no-enable-prefix-caching --tokenizer other",
+            {"kv-quantization", "tokenizer"},
+        ),
+        ("vllm serve Qwen3-Next-80B --spec-method mtp --spec-tokens 2", {"speculation"}),
         ("vllm serve Qwen3-Next-80B -sc '{}'", {"speculation"}),
-        (DCP, {"kernels"}),
+        (DCP, {"kernels", "parallelism"}),
         (OSCAR, {"safety-check", "kv-quantization", "prefix-cache"}),
     ],
 )
@@ -107,10 +122,60 @@ def test_launch_checks(tmp_path, launch, expected):
 
 
 def test_report_d_gets_its_warnings_from_the_command_alone(tmp_path):
-    found = {cause.id: cause for cause in causes(tmp_path, launch=GEMMA)}
-    assert found.keys() == {"overflow-fp16", "base-model", "setting-ignored"}
-    assert found["overflow-fp16"].fix == "--dtype bfloat16"
-    assert "VLLM_ALLOW_LONG_MAX_MODEL_LEN=1" in found["setting-ignored"].fix
+    fixes = {(cause.id, cause.fix) for cause in causes(tmp_path, launch=GEMMA)}
+    assert {id for id, _ in fixes} == {"overflow-fp16", "base-model", "bos", "kernels", "setting-ignored"}
+    assert ("overflow-fp16", "--dtype bfloat16") in fixes
+    assert ("setting-ignored", "Write VLLM_ALLOW_LONG_MAX_MODEL_LEN=1, or drop it.") in fixes
+
+
+@pytest.mark.parametrize(
+    ("branch", "value"),
+    [
+        ('GPUS=2\nif [ "$GPUS" -gt 1 ]; then KV=fp8; else KV=auto; fi', "fp8"),
+        ("N=1\nif [ $N = 1 ]; then KV=fp8; elif [ $N = 2 ]; then KV=int8; else KV=auto; fi", "fp8"),
+        ("N=3\nif [ $N -le 1 ]; then KV=auto; elif [ $N -lt 3 ]; then KV=int8; else KV=fp8; fi", "fp8"),
+        ("if nvidia-smi | grep -q H100; then KV=fp8; else KV=auto; fi", None),
+        ('KV=auto\n[ "$1" = small ] && KV=fp8', None),
+        ('case "$GPU" in\n  h100|h200) KV=fp8 ;;\n  *) KV=auto ;;\nesac', None),
+    ],
+)
+def test_a_branch_is_worked_out_or_named_and_never_guessed(branch, value):
+    launch = parse_launch(f'#!/bin/bash\n{branch}\nTP=2\nvllm serve m --kv-cache-dtype "$KV" -tp $TP')
+    assert launch.flags["tensor_parallel_size"] == "2" and not launch.is_conditional
+    if value:
+        assert (launch.flags["kv_cache_dtype"], launch.unread) == (value, ())
+    else:
+        assert "${KV:?" in launch.script and "$KV, which depends on a branch" in launch.unread
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("#!/bin/sh\nvllm serve m \\\n # --enforce-eager \\\n --dtype half", "--dtype, which no backslash joins"),
+        ("vllm serve m --config serve.yaml", "the file that --config names"),
+        ("docker run --env-file .env vllm/vllm-openai m", "the file that --env-file names"),
+        ("vllm serve a --port 1 &\nvllm serve b --port 2", "2 commands that start a server"),
+        ('vllm serve "$MODEL"', "the value of model"),
+        ("With VLLM_MLA_DISABLE=1 it works.\n```\nvllm serve m\n```", "VLLM_MLA_DISABLE, which only the prose"),
+        ("image: vllm:0.9: or later\nvllm serve m", "looks like YAML"),
+        ("if [ -d /m ]; then vllm serve /m; fi", "whether this command runs"),
+    ],
+)
+def test_what_was_not_understood_is_named(tmp_path, text, named):
+    (note,) = files.check(setup_of(tmp_path, launch=text)).not_tested
+    assert note.subject == "launch" and named in note.reason
+
+
+def test_prose_and_other_code_blocks_add_nothing_to_the_command():
+    for rest in ("\n```\nThis helps:\n```\n--enforce-eager\n```", "\n- H100\n- CUDA 13\n```"):
+        assert parse_launch("```\nvllm serve m -tp 2" + rest).flags == {"model": "m", "tensor_parallel_size": "2"}
+
+
+@pytest.mark.parametrize(("image", "is_dead"), [("latest", True), ("v0.35.0", True), ("v0.10.2", False)])
+def test_a_variable_that_the_engine_no_longer_reads_is_named_and_never_suggested(tmp_path, image, is_dead):
+    found = causes(tmp_path, launch=f"docker run -e VLLM_ATTENTION_BACKEND=FLASH_ATTN vllm/vllm-openai:{image} m")
+    assert [cause.fix for cause in found] == (["Use --attention-backend."] if is_dead else [])
+    assert not causes(tmp_path, launch="VLLM_ATENTION_BACKEND=FLASH_ATTN vllm serve m")
 
 
 @pytest.mark.parametrize(

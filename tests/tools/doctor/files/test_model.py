@@ -18,7 +18,7 @@ from rerail.tools.doctor.findings import Findings
 from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import connect
 from testbed.scripted import Scripted
-from tests.tools.doctor.files.samples import CHATML, TOKENS, UP, causes, folder, gguf_file, ids, setup_of
+from tests.tools.doctor.files.samples import CHATML, OSCAR, TOKENS, UP, causes, folder, gguf_file, ids, setup_of
 
 SHARD = "model-00002-of-00002.safetensors"
 IN_PARTS = "{% for part in message.content %}{{ part.text }}{% endfor %}"
@@ -59,11 +59,11 @@ def quantized(**config):
         (template(CHATML, tokenizer_class="LlamaTokenizerFast"), None, {"tokenizer"}),
         (template(CHATML + "{# <think> #}"), "vllm serve m", {"parser", "sampling"}),
         ({"config": {"model_type": "gemma3"}}, None, {"bos"}),
-        ({"config": {"rope_theta": None, "text_config": {"rope_parameters": {"a": 1}}}}, None, {"context-length"}),
+        ({"config": {"rope_theta": None, "text_config": {"rope_parameters": {"a": 1}}}}, None, {"rope"}),
         ({}, "vllm serve m --dtype float16", {"overflow-fp16"}),
         ({}, "vllm serve m --max-model-len 32K", {"context-length"}),
         ({"config": {"rope_scaling": {"factor": 4}}}, "vllm serve m --max-model-len 32K", set()),
-        ({}, "llama-server --rope-freq-base 4000", {"context-length"}),
+        ({}, "llama-server --rope-freq-base 4000", {"rope"}),
         ({}, "vllm serve m --kv-cache-dtype fp8 --no-enable-prefix-caching", {"kv-quantization"}),
         (quantized(), None, {"checkpoint-mismatch"}),
         (quantized(ignore=["re:.*mlp.*"]), None, set()),
@@ -134,6 +134,12 @@ def test_gguf_checks(tmp_path, changes, expected):
     assert ids(tmp_path, gguf_file(tmp_path / "chat.gguf", **changes)) == expected
 
 
+@pytest.mark.parametrize(("heads", "gpus", "is_hit"), [(96, 4, True), (96, 8, False), (48, 2, True), (64, 2, False)])
+def test_oscars_kernel_is_a_lead_only_for_the_shapes_that_it_gets_wrong(tmp_path, heads, gpus, is_hit):
+    model = folder(tmp_path, config={"num_attention_heads": heads, "num_key_value_heads": 8})
+    assert ("kernels" in ids(tmp_path, model, OSCAR.replace("--tp 8", f"--tp {gpus}"))) == is_hit
+
+
 def test_an_override_of_the_tokenizer_counts(tmp_path):
     model = gguf_file(tmp_path / "chat.gguf", chat_template=CHATML.replace("im_end", "done"))
     (cause,) = causes(tmp_path, model)
@@ -143,7 +149,7 @@ def test_an_override_of_the_tokenizer_counts(tmp_path):
 def test_a_gguf_is_held_against_its_source_config(tmp_path):
     gguf_file(tmp_path / "chat.gguf")
     (tmp_path / "config.json").write_text('{"rope_parameters": {"rope_theta": 1e6}}')
-    assert ids(tmp_path, tmp_path) == {"context-length"}
+    assert ids(tmp_path, tmp_path) == {"rope"}
 
 
 def test_a_gguf_cut_anywhere_is_corrupt_and_no_bad_byte_breaks_the_reader(tmp_path):

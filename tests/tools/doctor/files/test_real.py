@@ -60,8 +60,6 @@ async def test_restarts_single_out_the_harmful_flag(tmp_path, http, monkeypatch)
     with restarts.Launcher(client := Client(http, base_url(url), {})) as launcher:
         assert await launcher.start(setup.launch) == ""
         await restarts.narrow(setup, await connect(http, url), case, findings := Findings(), 600, launcher)
-    assert [(cause.id, cause.fix) for cause in findings.causes] == [
-        ("context-length", "Launch without --rope-freq-scale.")
-    ]
+    assert [(cause.id, cause.fix) for cause in findings.causes] == [("rope", "Launch without --rope-freq-scale.")]
     assert {"kv-quantization", "sampling"} <= {note.subject for note in findings.ruled_out}
     assert not findings.next_steps and (await client.ask("/health")).status == 0

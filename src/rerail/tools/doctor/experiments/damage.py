@@ -1,8 +1,11 @@
 """Failures that nothing in the request changes. HTTP cannot tell their causes apart, so they are listed together."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from rerail.tools.doctor.context import Experiment, ExperimentContext
+from rerail.tools.doctor.data import table
 from rerail.tools.doctor.findings import HINT, LIKELY, Cause, CauseId, Doubt
 from rerail.tools.doctor.outcome import BROKEN, Outcomes, blame, failed, in_words, rate, typical
 from rerail.tools.doctor.tasks import echo
@@ -10,17 +13,9 @@ from rerail.tools.doctor.tasks import echo
 # Shares of our short tasks, which a rate must pass at the low end of its interval. A sound 135M model fails about 2%.
 _UNUSUAL, _DAMAGED = 0.12, 0.22
 _ROUNDS = 12
-_LOOK_ALIKES: dict[CauseId, str] = {
-    "kv-quantization": "A quantized KV cache spoils replies whatever the request.",
-    "corrupt-files": "A damaged download spoils replies whatever the request.",
-    "checkpoint-mismatch": "A checkpoint that the loader misreads, or wrong RoPE settings, would look the same.",
-    "kernels": "A faulty kernel or attention backend would look the same.",
-}
-_BY_SYMPTOM: dict[str, tuple[CauseId, ...]] = {
-    "runaway": ("stop-set", "chat-template"),
-    "leak": ("parser", "chat-template"),
-    "empty": ("overflow-fp16", "chat-template"),
-}
+_ALIKE = table("look_alikes", dict[str, Any])
+_LOOK_ALIKES: dict[CauseId, str] = _ALIKE["weights"]
+_BY_SYMPTOM: dict[str, list[CauseId]] = _ALIKE["symptoms"]
 
 
 async def run(context: ExperimentContext) -> Experiment:
@@ -53,7 +48,7 @@ async def conclude(context: ExperimentContext) -> Experiment:
     severe = rate(ours, ("garble", "runaway"))  # a weak model on a sound server shows neither
     if context.baseline.unexplained and rate(ours).low > _DAMAGED:
         evidence = f"Replies to short chats {in_words(ours)}. The budget ran out before the causes were told apart."
-        first, *others = _BY_SYMPTOM.get(typical(ours).symptom, ("weight-quantization", "chat-template", *_LOOK_ALIKES))
+        first, *others = _BY_SYMPTOM.get(typical(ours).symptom, ["weight-quantization", "chat-template", *_LOOK_ALIKES])
         yield blame(first, LIKELY, evidence, {"as served": ours})
         yield [Cause(other, LIKELY, "It would look the same.") for other in others]
     elif rate(ours).low > _DAMAGED or (severe.failures >= 3 and severe.low > 0.01):

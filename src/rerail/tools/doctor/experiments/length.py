@@ -9,7 +9,7 @@ from rerail.tools.doctor.context import Experiment, ExperimentContext
 from rerail.tools.doctor.contrast import Contrast
 from rerail.tools.doctor.experiments import cache, decoding
 from rerail.tools.doctor.findings import HINT, LIKELY, SHOWN, Arm, Cause, Doubt, NotTested, Revision, RuledOut
-from rerail.tools.doctor.fixes import widen_context
+from rerail.tools.doctor.fixes import usual_fix
 from rerail.tools.doctor.outcome import BROKEN, Outcome, Outcomes, blame, failed, in_words
 from rerail.tools.doctor.tasks import Task, echo, recall
 
@@ -17,6 +17,7 @@ _SHORTEST, _FIRST, _LONGEST = 300, 700, 131_072  # tokens
 _GROWTH, _CLOSE = 3, 1.3  # ratios: of one length to the last, and of two that are not worth telling apart
 _RECALL_RANGE = 1200  # tokens; a weak model may forget what lies further back, on a sound server too
 _USUAL_CONTEXT = 4096  # a server that declares at least this much has a limit, and not a fault
+_TOO_LONG = (400, 413, 422)  # statuses with which a server declares its limit
 _KEPT = 0.75  # a prompt was cut if the server counts less than this share of its tokens
 
 
@@ -24,19 +25,21 @@ async def run(context: ExperimentContext) -> Experiment:
     declared = context.dialect.context_length
     if context.engine == "ollama" and _USUAL_CONTEXT <= declared < _LONGEST:
         evidence = f"Ollama drops what does not fit in {declared:,} tokens without an error. Agents send more."
-        yield Cause("context-length", HINT, evidence, widen_context(context.engine))
+        yield Cause("context-length", HINT, evidence, usual_fix("small-context", context.engine))
     search = _LengthSearch(context, await _short_recalls(context))
     async for finding in search.run():
         yield finding
     if context.has_found("context-length"):
         return
     if not search.passed:
-        yield NotTested("context-length", "No longer conversation got a sound reply.")
+        yield NotTested("context-length", search.refusal or "No longer conversation got a sound reply.")
         return
     size = _size(search.passed, search.reached)
     did = "recalled an early line" if search.make is recall else "replied soundly"
     yield RuledOut("context-length", f"The model {did} in conversations of up to {size:,} tokens.")
-    if size < declared * 0.7:
+    if search.refusal:
+        yield NotTested("longer conversations", search.refusal)
+    elif size < declared * 0.7:
         yield NotTested("longer conversations", f"None past {size:,} tokens was tried. A larger --budget goes further.")
 
 
@@ -48,6 +51,7 @@ class _LengthSearch:
         self.make: Callable[[int, int], Task] = recall if short_recalls else echo
         self.reached = 0  # the longest length, by our estimate, that got a sound reply
         self.passed: Outcome | None = None  # that reply
+        self.refusal = ""  # how the next length failed, if it got no reply
 
     async def run(self) -> Experiment:
         """Tries each length on a cold cache and then on a warm one, until one fails for certain."""
@@ -56,6 +60,11 @@ class _LengthSearch:
             task = self.make(context.seed(), tokens)
             (cold,) = await context.ask(task)
             if not cold.judged:
+                self.refusal = f"A conversation of about {tokens:,} tokens got no reply ({cold.trial.error})."
+                if cold.trial.status in _TOO_LONG or tokens > context.dialect.context_length:
+                    context.excuse(cold)
+                else:
+                    yield Doubt(self.refusal)
                 return
             if truncation := await _truncation(context, tokens, cold):
                 yield truncation
@@ -128,7 +137,9 @@ class _LengthSearch:
         context = self._context
         evidence = f"Replies {in_words(contrast.suspect)} in long conversations, with a cold cache and no load."
         is_small = context.dialect.context_length < min(tokens * _CLOSE, _USUAL_CONTEXT)
-        length = contrast.cause("context-length", evidence, widen_context(context.engine) if is_small else "", LIKELY)
+        length = contrast.cause(
+            "context-length", evidence, usual_fix("small-context", context.engine) if is_small else "", LIKELY
+        )
         quantized = Cause("kv-quantization", LIKELY, "A quantized KV cache would also fail only in long conversations.")
         yield [length, quantized]
         if context.baseline.can_copy:
@@ -190,7 +201,7 @@ async def _truncation(context: ExperimentContext, tokens: int, outcome: Outcome)
         f"{tokens * 2:,} tokens were counted as {outcome.trial.usage.prompt:,} and {longer.trial.usage.prompt:,}."
     )
     arms, case = (Arm("too long, and cut", 2, 2),), outcome.example if outcome.symptom else None
-    return Cause("context-length", SHOWN, evidence, widen_context(context.engine), arms, case)
+    return Cause("context-length", SHOWN, evidence, usual_fix("small-context", context.engine), arms, case)
 
 
 def _characters(outcome: Outcome) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import ValidationError
 from msgspec.structs import replace
 
-from rerail.tools.doctor.files.checks import chat, contradictions, logged, settings, variables, weights
+from rerail.tools.doctor.files.checks import chat, contradictions, rules, variables, weights
 from rerail.tools.doctor.files.gguf import read_gguf, shown_by_ollama
 from rerail.tools.doctor.files.huggingface import read_folder
 from rerail.tools.doctor.files.launch import Launch
@@ -35,6 +35,7 @@ def read_setup(model_dir: Path | None = None, launch: Path | None = None, log: P
 async def ask_server(setup: Setup, server: Server) -> None:
     engine = server.engine.name
     setup.served_by, setup.served_name = "" if engine == "generic" else engine, server.engine.checkpoint(server.model)
+    setup.served_version = server.engine.version
     if engine == "ollama":
         answer = await server.client.ask("/api/show", {"model": server.model, "verbose": True}, _SECONDS_TO_SHOW)
         setup.shown = shown_by_ollama(answer.json, server.model)
@@ -42,11 +43,13 @@ async def ask_server(setup: Setup, server: Server) -> None:
 
 def check(setup: Setup) -> Findings:
     findings, served, hide = Findings(setup=_facts(setup)), setup.as_served, setup.launch.mask_keys
-    for module in (weights, contradictions, chat, settings, logged, variables):
+    for module in (weights, contradictions, chat, rules, variables):
         for finding in module.check(served):
             if isinstance(finding, Cause):
                 finding = replace(finding, evidence=hide(finding.evidence), fix=hide(finding.fix))
             findings.add(finding)
+    if setup.launch.unread:
+        findings.add(NotTested("launch", hide(f"These were not understood: {'; '.join(setup.launch.unread)}.")))
     if odd := served.model.config.odd:
         findings.add(NotTested("files", f"The config has an odd value for {', '.join(odd)}, which was not checked."))
     if setup.model.tensors and not setup.model.damage:

@@ -13,21 +13,12 @@ from msgspec import Struct, ValidationError, convert
 
 from rerail.guard.wire.events import Json
 from rerail.tools.doctor.files.huggingface import read_json, siblings
+from rerail.tools.doctor.files.launch import NAMES
 from rerail.tools.doctor.files.model import Model, Tensor, config_from
 
 _NUMBERS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 _LONGEST = 2**26  # of a string or an array
-# A GGUF's keys after the architecture, and their names in config.json.
-_CONFIG_NAMES = {
-    "context_length": "max_position_embeddings",
-    "rope.freq_base": "rope_theta",
-    "rope.scaling.original_context_length": "original_max_position_embeddings",
-    "attention.sliding_window": "sliding_window",
-}
-# llama.cpp ends a turn at these, whatever the metadata says.
-_ENDS_BY_SPELLING = """<|eot_id|> <|im_end|> <|end|> <|return|> <|call|> <end_of_turn> <turn|> <|endoftext|> <|eom_id|>
-    <EOT> <|end_of_text|> <end_of_utterance> <｜end▁of▁sentence｜> </s>"""
 
 
 class _ShownByOllama(Struct):
@@ -60,6 +51,8 @@ def shown_by_ollama(answer: Json, name: str) -> Model | None:
     model.tensors = {str(tensor.get("name")): Tensor(str(tensor.get("type"))) for tensor in shown.tensors or ()}
     parameters = re.findall(r'^(\w+) +"?(.*?)"?$', shown.parameters, re.M)
     model.sampling = {name: value for name, value in parameters if name != "stop"}
+    if re.search(r"^DRAFT ", shown.modelfile, re.M):
+        model.sampling.setdefault("draft_num_predict", "4")
     model.stops |= {value for name, value in parameters if name == "stop"}
     model.templates = {}  # the GGUF's is not the one in force
     renders_in_code = re.search(r"^RENDERER ", shown.modelfile, re.M) or model.family == "gptoss"
@@ -70,7 +63,7 @@ def shown_by_ollama(answer: Json, name: str) -> Model | None:
 def _described_by(metadata: Json, name: str) -> Model:
     model = Model(name, metadata=metadata, adds_bos=metadata.get("tokenizer.ggml.add_bos_token"))
     family = metadata.get("general.architecture")
-    config = {theirs: metadata.get(f"{family}.{ours}") for ours, theirs in _CONFIG_NAMES.items()}
+    config = {theirs: metadata.get(f"{family}.{ours}") for ours, theirs in NAMES.gguf_keys.items()}
     scoring = {"1": "softmax", "2": "sigmoid"}.get(str(metadata.get(f"{family}.expert_gating_func")))
     model.config = config_from(config | {"model_type": family, "scoring_func": scoring})
     if template := convert(metadata.get("tokenizer.chat_template") or "", str):
@@ -80,7 +73,7 @@ def _described_by(metadata: Json, name: str) -> Model:
     ids = {kind: metadata.get(f"tokenizer.ggml.{kind}_token_id", -1) for kind in ("bos", "eos", "eot", "eom")}
     model.special = {f"{kind}_token": tokens[id] for kind, id in convert(ids, dict[str, int]).items() if id in tokens}
     model.stops = {token for kind, token in model.special.items() if kind != "bos_token"}
-    model.implied_stops = set(_ENDS_BY_SPELLING.split())
+    model.implied_stops = set(NAMES.llamacpp_ends.split())
     return model
 
 

@@ -6,45 +6,38 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
+from msgspec import Struct
+
 from rerail.guard.masking import MASK, masked
+from rerail.tools.doctor.data import table
 from rerail.tools.doctor.files.shell import ASSIGNMENT, UNEXPANDED, is_named_in, shell_quoted
 
 Option = tuple[str, ...]  # a flag as it was spelt, and its values
 MARK = "# rerail restart "
 
-# One name for each setting, whichever engine, flag or log line spells it.
-_SPELLINGS = {
-    "model": "m model_path model_tag hf hfr hf_repo",
-    "tensor_parallel_size": "tp tp_size",
-    "pipeline_parallel_size": "pp pp_size",
-    "decode_context_parallel_size": "dcp dcp_size",
-    "enable_expert_parallel": "ep",
-    "expert_parallel_size": "ep_size",
-    "speculative_config": "sc",
-    "quantization": "q",
-    "context_length": "c ctx_size n_ctx max_model_len max_seq_len",
-    "parallel": "np n_parallel n_seq_max num_parallel",
-    "batch_size": "b",
-    "ubatch_size": "ub",
-    "cache_type_k": "ctk",
-    "cache_type_v": "ctv",
-    "kv_cache_dtype": "kv_cache_type",
-    "flash_attn": "fa flash_attention",
-    "rope_freq_base": "freq_base",
-    "rope_freq_scale": "freq_scale",
-    "split_mode": "sm",
-    "gpu_layers": "ngl n_gpu_layers",
-    "device": "dev",
-    "cache_ram": "cram",
-    "no_cont_batching": "nocb",
-    "cont_batching": "cb",
-    "special": "sp",
-    "temperature": "temp",
-    "spec_draft_model": "md model_draft",
-    "spec_draft_hf": "hfd hfrd hf_repo_draft",
-    "tokenizer": "tokenizer_path",
-}
-_NAMES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+
+class _Signs(Struct):
+    program: str
+    image: str
+    variables: str
+    flags: str = ""
+    start: str = ""
+
+
+class _Names(Struct):
+    not_compared: str
+    needed_or_harmless: str
+    llamacpp_ends: str
+    other_shells: list[tuple[str, str]]
+    gguf_keys: dict[str, str]
+    spellings: dict[str, str]
+    variables: dict[str, str]
+    logged: dict[str, str]
+    engines: dict[str, _Signs]
+
+
+NAMES = table("names", _Names)
+_BY_SPELLING = {spelling: name for name, spellings in NAMES.spellings.items() for spelling in spellings.split()}
 _FLAG_VARIABLE = re.compile(r"(?:LLAMA_ARG|OLLAMA)_(\w+)")  # these engines take their options from the environment
 _SECRET = re.compile(r"(?:^|[_-])(?:api[_-]?)?(?:keys?|secret|pass(?:wo?r?d|phrase)?|token|hft|credentials)$", re.I)
 _PATH = re.compile(rf"[/.]|{UNEXPANDED}(?:~|\"?\${{?HOME)")
@@ -54,7 +47,11 @@ _OFF = ("0", "false", "off", "no", "none", "disabled", "")
 
 def name_of(spelling: str) -> str:
     name = spelling.lstrip("-").partition(".")[0].replace("-", "_").lower()
-    return _NAMES.get(name, name)
+    return _BY_SPELLING.get(name, name)
+
+
+def engine_of_variable(name: str) -> str:
+    return next((engine for engine, signs in NAMES.engines.items() if name.startswith(signs.variables)), "")
 
 
 def is_on(value: str | None) -> bool:
@@ -73,6 +70,8 @@ class Launch:
     unseen: dict[str, str] = field(default_factory=dict)  # variables that are set, but do not reach the server
     mark: str = ""  # of a command that the doctor wrote: which search it belongs to, and what it switches off
     keys: frozenset[str] = frozenset()  # see `keys_in`
+    unread: tuple[str, ...] = ()  # a clause for each part of the text that was not understood
+    is_conditional: bool = False  # only a shell can tell whether the script runs this command
 
     @cached_property
     def flags(self) -> dict[str, str]:

@@ -1,81 +1,84 @@
-"""Finds the server's command and environment in a script, a pasted session, a systemd unit or a Compose file."""
+"""Finds the server's command and environment in a script or in something pasted."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
-import yaml
-from msgspec import Struct, ValidationError, convert
-
-from rerail.tools.doctor.files.launch import MARK, Launch, Option, keys_in
-from rerail.tools.doctor.files.shell import ASSIGNMENT, UNEXPANDED, commands, is_named_in, shell_quoted
-from rerail.tools.doctor.files.text import read_text, unfenced
+from rerail.tools.doctor.files.launch import MARK, NAMES, Launch, Option, engine_of_variable, keys_in
+from rerail.tools.doctor.files.paste import as_shell
+from rerail.tools.doctor.files.shell import ASSIGNMENT, UNEXPANDED, commands, is_named_in, undecided, undecided_in
+from rerail.tools.doctor.files.text import read_text
 from rerail.tools.errors import ToolError
 
-# An engine's program, a word in its images' names, and the start of its variables.
-_SIGNS = {
-    "sglang": (r"sglang[ .](?:serve|launch_server)", "sglang", "SGLANG_"),
-    "vllm": (r"vllm(?: serve|\.entrypoints[\w.]+)", "vllm", "VLLM_"),
-    "llamacpp": (r"llama-server(?:\.exe)?", "llama.cpp", "LLAMA_ARG_"),
-    "ollama": (r"ollama(?:\.exe)? serve", "ollama", "OLLAMA_"),
-    "colibri": (r"coli (?:serve|web)|openai_server\.py", "colibri", "COLI_"),
-}
 # A line such as `killall llama-server` names a server too, so only these may stand before one.
 _RUNNERS = re.compile(r"python[\d.]*|uvx?|numactl|taskset|nice|stdbuf|timeout|srun|torchrun|conda|rerail")
 _WRAPPERS = ("env", "exec", "nohup", "setsid", "time")
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*(?==|$)")
 _DOCKER_SWITCH = re.compile(r"-[ditP]+|--(?:rm|privileged|init|detach|interactive|tty|read-only|replace)|-.*=.*", re.S)
-_OTHER_SHELLS = (
-    (re.compile(r"^[ \t]*(?:Environment=|ENV |[sS][eE][tT] (?=\"?\w+=)|\$env:)", re.M), "export "),
-    (re.compile(r"\$env:"), "$"),
-    (re.compile(r"^(export \w+) = ", re.M), r"\1="),
-    (re.compile(r"^[ \t]*ExecStart=", re.M), ""),
-    (re.compile(r"^[ \t]*WorkingDirectory=", re.M), "cd "),
-)
-
-
-class _Variable(Struct):
-    name: str
-    value: str = ""
-
-
-class _Container(Struct):
-    """A service of a Compose file, or a container of a Kubernetes manifest."""
-
-    image: str
-    environment: str | list[str] | dict[str, str] = []
-    env: str | list[str | _Variable] | dict[str, str] = []
-    entrypoint: str | list[str] = ""
-    command: str | list[str] = ""
-    args: str | list[str] = ""
+_SWITCH = re.compile(r"--(?:enable|disable|no|trust|enforce|skip|async|calculate|language)[-_].*")
+_TAKES_A_LIST = re.compile(r"--(?:served.model.name|lora.modules|api.key|.*capture.sizes)")
+_NAMES_A_FILE = re.compile(r"(?<!\S)(--config|--env-file|--models-preset|env_file|envFrom|EnvironmentFile)[ =:]")
+_MOST_JOINED = 400  # words
 
 
 def read_launch(path: Path) -> Launch:
-    text = unfenced(read_text(path, megabytes=1))
-    try:
-        launch = parse_launch(_from_yaml(text) if re.search(r"^[ \t-]*image:", text, re.M) else text)
-    except (yaml.YAMLError, ValidationError, RecursionError) as error:
-        raise ToolError(f"Cannot read {path} ({' '.join(str(error).split())}). Give the command itself.") from None
-    if not launch.program and not launch.container and not launch.env:
-        raise ToolError(f"{path} has no command that starts a server. Paste that command and its variables into it.")
+    text = read_text(path, megabytes=1)
+    launch = parse_launch(text)
+    if not (launch.program or launch.container or launch.env or launch.options):
+        unread = "".join(f" It has {part}." for part in launch.unread)
+        raise ToolError(f"{path} has no command that starts a server.{unread} Paste that command and its variables.")
     return launch
 
 
 def parse_launch(text: str) -> Launch:
     """Takes the first command of a known engine, or else the first that looks like a server, or else the variables."""
-    for pattern, replacement in _OTHER_SHELLS:
-        text = pattern.sub(replacement, text)
-    *found, variables_alone = _launches(text)
-    known = (launch for launch in found if launch.engine)
+    script, unread = as_shell(text)
+    is_script = script.lstrip().startswith("#!")
+    *found, variables_alone = _launches(script, is_script=is_script)
+    found = [replace(one, engine=one.engine or _engine_of_flags(one)) for one in found]
+    known = [launch for launch in found if launch.engine]
+    servers = [launch for launch in known if launch.flags.keys() - {"version", "help"}]
     likely = (launch for launch in found if "port" in launch.flags or _is_unknown_server(launch))
-    launch = next(chain(known, likely), variables_alone)
-    by_variable = (engine for engine, (*_, start) in _SIGNS.items() if any(n.startswith(start) for n in launch.env))
+    launch = next(chain(servers, known, likely), variables_alone)
+    if not is_script and len(servers) < 2:  # people also list a command's variables below it
+        later = {name: value for name, value in variables_alone.env.items() if not is_named_in(name, script)}
+        launch = replace(launch, env={n: v for n, v in later.items() if n not in launch.unseen} | launch.env)
+    if len(servers) > 1:
+        unread.append(f"{len(servers)} commands that start a server, of which only the first was read")
+    if launch.engine and launch.program:
+        unread += [f"{one.options[0][0]}, which no backslash joins to the command" for one in found if _is_flags(one)]
+    unread += [f"the file that {name} names, which was not opened" for name in _NAMES_A_FILE.findall(text)]
+    by_variable = filter(None, map(engine_of_variable, launch.env))
     mark = re.search(rf"{MARK}([0-9a-f]+-[0-9a-f]+)", text)
-    keys = keys_in([*found, variables_alone])
-    return replace(launch, engine=launch.engine or next(by_variable, ""), mark=mark[1] if mark else "", keys=keys)
+    return replace(
+        launch,
+        engine=launch.engine or next(by_variable, ""),
+        mark=mark[1] if mark else "",
+        keys=keys_in([*found, variables_alone]),
+        unread=tuple(dict.fromkeys([*launch.unread, *unread, *_unknown_values(launch)])),
+    )
+
+
+def _unknown_values(launch: Launch) -> Iterator[str]:
+    if launch.is_conditional:
+        yield "a branch that decides whether this command runs"
+    yield from (f"${name}, which depends on a branch" for name in undecided_in(launch.script))
+    for name in ("model", "dtype", "kv_cache_dtype", "cache_type_k", "quantization", "speculative_config"):
+        if (value := launch.flags.get(name, "")).startswith(UNEXPANDED) and value.endswith(UNEXPANDED):
+            yield f"the value of {name}, which only a shell can tell"
+
+
+def _is_flags(launch: Launch) -> bool:
+    return bool(launch.options) and not (launch.program or launch.container)
+
+
+def _engine_of_flags(launch: Launch) -> str:
+    """Names the engine whose flags these are, if they came without their program."""
+    flags = [option[0] for option in launch.options] if _is_flags(launch) else []
+    fitting = (name for name, signs in NAMES.engines.items() if any(re.fullmatch(signs.flags, f) for f in flags))
+    return next(fitting, "")
 
 
 def _is_unknown_server(launch: Launch) -> bool:
@@ -87,16 +90,24 @@ def _is_runner(word: str) -> bool:
     return bool(_RUNNERS.fullmatch(word.rpartition("/")[2]))
 
 
-def _launches(text: str) -> Iterator[Launch]:
-    """Yields each command with the environment that it would get, and last the variables alone."""
+def _launches(text: str, *, is_script: bool) -> list[Launch]:
+    """Lists each command with the environment that it would get, and last the variables alone."""
+    launches: list[Launch] = []
     variables: dict[str, str] = {}
     exported: dict[str, None] = {}
     before: list[tuple[str, ...]] = []
-    # Without a shebang it is no script, and a list of variables above a command means its environment.
-    exports_all = not text.lstrip().startswith("#!") or bool(re.search(r"^\s*set -(?:[a-z]*a|o allexport)", text, re.M))
-    for words in commands(text, variables):
-        own: dict[str, str] = {}
-        is_export = words[0] == "export"
+    last: tuple[list[str], dict[str, str]] | None = None  # the latest command, and the variables in front of it
+    was_item = False
+    # Outside a script, a list of variables above a command means its environment.
+    exports_all = not is_script or bool(re.search(r"^\s*set -(?:[a-z]*a|o allexport)", text, re.M))
+    for command in commands(text, variables):
+        is_item = command[0] == "-" and len(command) > 1  # of a list in YAML or Markdown
+        words, own = command[1:] if is_item else list(command), {}
+        is_rest = _FLAG.match(words[0]) or (is_item and was_item and len(words) == 1 and "=" not in words[0])
+        if is_rest and last and not is_script and len(last[0]) < _MOST_JOINED:  # a paste has lost its backslashes
+            words, own = last[0] + words, last[1]
+            launches.pop()
+        last, was_item, is_export = None, is_item, words[0] == "export"
         if words[0] in ("export", "local", "readonly"):
             words = words[1:]
         while words and (ASSIGNMENT.match(words[0]) or words[0] in _WRAPPERS):
@@ -104,7 +115,7 @@ def _launches(text: str) -> Iterator[Launch]:
                 name, appends, value = assignment.groups()
                 own[name] = (variables.get(name, "") if appends else "") + value
         if is_export or not words:
-            variables |= own
+            variables |= {name: undecided(name) for name in own} if command.is_conditional else own
             exported |= dict.fromkeys([*own, *words] if is_export else ())
         elif words[0] == "unset":
             for name in words[1:]:
@@ -122,8 +133,10 @@ def _launches(text: str) -> Iterator[Launch]:
                 for name, value in variables.items()
                 if is_named_in(name, still_named) and not is_named_in(name, value)
             ]
-            yield replace(launch, before=(*needed, *before, *launch.before), unseen=unseen)
-    yield Launch(env={name: value for name, value in variables.items() if name.isupper()})
+            launch = replace(launch, before=(*needed, *before, *launch.before), unseen=unseen)
+            launches.append(replace(launch, is_conditional=launch.is_conditional or command.is_conditional))
+            last = (words, own) if launch.options or launch.engine or is_item else None
+    return [*launches, Launch(env={name: value for name, value in variables.items() if name.isupper()})]
 
 
 def _launch(words: list[str], env: dict[str, str]) -> Launch:
@@ -135,10 +148,10 @@ def _launch(words: list[str], env: dict[str, str]) -> Launch:
         return replace(inner, env=env | inner.env)
     line = " ".join(word.replace(" ", "_") for word in words)
     first = next((at for at, word in enumerate(words) if not re.match(r"sudo$|-|\w+=", word)), 0)
-    for engine, (program, *_) in _SIGNS.items():
-        found = re.search(rf"(?<![\w.-])(?:{program})(?!\S)", line)
+    for engine, signs in NAMES.engines.items():
+        found = re.search(rf"(?<![\w.-])(?:{signs.program})(?!\S)", line)
         if found and (line[: found.start()].count(" ") <= first or _is_runner(words[first])):
-            return Launch(engine, *_split(words, line[: found.end()].count(" ") + 1), dict(env))
+            return _with_model_first(Launch(engine, *_split(words, line[: found.end()].count(" ") + 1), dict(env)))
     return Launch("", *_split(words, 3 if words[1:2] == ["-m"] and "python" in words[0] else 0), dict(env))
 
 
@@ -156,8 +169,8 @@ def _in_container(runner: list[str], words: list[str], outside: dict[str, str]) 
     image, *words = words
     shell = words[:-1] if len(words) in (2, 3) and re.fullmatch(r"-\w*c", words[-2]) else []
     launch = _launch(["sh", "-c", words[-1]] if shell else words, env)
-    engine = launch.engine or next((engine for engine, (_, name, _) in _SIGNS.items() if name in image), "")
-    return replace(launch, engine=engine, container=(*runner, image), shell=tuple(shell))
+    engine = launch.engine or next((name for name, signs in NAMES.engines.items() if signs.image in image), "")
+    return _with_model_first(replace(launch, engine=engine, container=(*runner, image), shell=tuple(shell)))
 
 
 def _split(words: list[str], program_length: int) -> tuple[tuple[str, ...], tuple[Option, ...]]:
@@ -171,22 +184,13 @@ def _split(words: list[str], program_length: int) -> tuple[tuple[str, ...], tupl
     return tuple(groups[0]), tuple(map(tuple, groups[1:]))
 
 
-def _from_yaml(text: str) -> str:
-    """Rewrites each container of a Compose file or a Kubernetes manifest as `docker run`."""
-    lines = []
-    for container in _containers(list(yaml.load_all(text, yaml.BaseLoader))):
-        env = container.environment or container.env
-        items = [_Variable(*pair) for pair in env.items()] if isinstance(env, dict) else env
-        settings = [shell_quoted(item if isinstance(item, str) else f"{item.name}={item.value}") for item in items]
-        parts = (container.entrypoint, container.command, container.args)
-        command = [" ".join(map(shell_quoted, part) if isinstance(part, list) else part.split()) for part in parts]
-        lines.append(" ".join(["docker run", *(f"-e {setting}" for setting in settings), container.image, *command]))
-    return "\n".join(lines)
-
-
-def _containers(node: Any) -> Iterator[_Container]:
-    if isinstance(node, dict) and isinstance(node.get("image"), str):
-        yield convert(node, _Container)
-    elif isinstance(node, dict | list):
-        for child in node.values() if isinstance(node, dict) else node:
-            yield from _containers(child)
+def _with_model_first(launch: Launch) -> Launch:
+    """Moves a model that `vllm serve` was given after a flag to its usual place."""
+    if launch.engine != "vllm" or "model" in launch.flags:
+        return launch
+    for at, (flag, *values) in enumerate(launch.options):
+        taken = 0 if _SWITCH.fullmatch(flag) else 1
+        if len(values) == taken + 1 and not _TAKES_A_LIST.fullmatch(flag):
+            options = (*launch.options[:at], (flag, *values[:taken]), *launch.options[at + 1 :])
+            return replace(launch, program=(*launch.program, values[-1]), options=options)
+    return launch

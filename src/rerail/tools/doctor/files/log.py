@@ -5,23 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from rerail.tools.doctor.files.launch import name_of
+from rerail.tools.doctor.files.launch import NAMES, name_of
 from rerail.tools.doctor.files.text import read_text
 
+_Settings = dict[str, dict[str, str]]  # for each name its values, and for each of those where it stands
+
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
-# The line with which an engine begins each start.
-_STARTS = {
-    "vllm": "non-default args:",
-    "sglang": "server_args=",
-    "ollama": 'msg="server config"',
-    "llamacpp": "system_info: n_threads",
-}
 _REPEATS_THE_LAUNCH = re.compile(r"non-default args|server_args=|args: Namespace\(|server config|^\++ |^export ")
 _QUOTES_A_REQUEST = re.compile(
     r"Receive|Finish:|Generated response|SamplingParams|sampling_params|[ (\"]prompt\"?[:=]|request:|launch_slot_|- kv "
 )
 _SETTING = re.compile(r"""(?<![\w./-])([A-Za-z]\w{1,63}+)["']?(?: *= *|: ?)["']?(?=([\w.+-]++)(?![/(:]| *=))""")
 _NAMESPACE = re.compile(r"^[A-Za-z]+\.(?=[A-Za-z])")  # as in torch.float16
+_LONGEST_QUOTE = 240
 _OPENING = 2**20  # characters after a start, in which it has said all it will of its settings
 
 
@@ -31,15 +27,39 @@ class Log:
     engine: str = ""
     first_line: int = 1
 
-    def line_at(self, index: int) -> int:
-        return self.first_line + self.text.count("\n", 0, index)
+    @property
+    def opening(self) -> str:
+        return self.text[:_OPENING]
+
+    def told(self, what: str) -> str:
+        """Returns the version, the model or the speculation that the log names, if it does."""
+        return found[1] if (found := re.search(NAMES.logged[what], self.opening)) else ""
+
+    def quote(self, pattern: str) -> str:
+        """Quotes the first line that has the pattern, with its number, or returns an empty string."""
+        text = self.text
+        if not (found := re.search(pattern, text)):
+            return ""
+        number = self.first_line + text.count("\n", 0, found.start())
+        start = max(text.rfind("\n", 0, found.start()) + 1, found.start() - _LONGEST_QUOTE // 2)
+        line = text[start : start + _LONGEST_QUOTE].partition("\n")[0].strip()
+        return f"Line {number} of the log: {line}"
+
+    @property
+    def arguments(self) -> _Settings:
+        """The settings that the engine says it was given."""
+        return self._printed[0]
 
     @cached_property
-    def settings(self) -> dict[str, dict[str, str]]:
-        """Maps each name to its values, and those to where they stand. What the engine resolved replaces its input."""
-        given: dict[str, dict[str, str]] = {}
-        resolved: dict[str, dict[str, str]] = {}
-        for number, line in enumerate(self.text[:_OPENING].split("\n"), self.first_line):
+    def settings(self) -> _Settings:
+        """All settings. What the engine resolved replaces its input."""
+        return self._printed[0] | self._printed[1]
+
+    @cached_property
+    def _printed(self) -> tuple[_Settings, _Settings]:
+        given: _Settings = {}
+        resolved: _Settings = {}
+        for number, line in enumerate(self.opening.split("\n"), self.first_line):
             if not (repeats := _REPEATS_THE_LAUNCH.search(line)) and _QUOTES_A_REQUEST.search(line):
                 continue
             for name, value in _SETTING.findall(line):
@@ -47,13 +67,14 @@ class Log:
                     into = given if repeats or name.isupper() else resolved
                     key = name if name.isupper() else name_of(name)
                     into.setdefault(key, {}).setdefault(value, f"{name}={value} on line {number}")
-        return given | resolved
+        return given, resolved
 
 
 def read_log(path: Path) -> Log:
     text = _COLOUR.sub("", read_text(path, errors="replace"))
-    engine = next((engine for engine, start in _STARTS.items() if start in text), "")
-    if not engine or text.count(_STARTS[engine]) == 1:
+    starts = ((engine, signs.start) for engine, signs in NAMES.engines.items() if signs.start and signs.start in text)
+    engine, line = next(starts, ("", ""))
+    if not engine or text.count(line) == 1:
         return Log(text, engine)
-    start = text.rfind("\n", 0, text.rindex(_STARTS[engine])) + 1
+    start = text.rfind("\n", 0, text.rindex(line)) + 1
     return Log(text[start:], engine, text.count("\n", 0, start) + 1)

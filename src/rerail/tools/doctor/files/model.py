@@ -33,6 +33,10 @@ class Config(Struct):
     sliding_window: int = 0
     use_sliding_window: bool = True
     layer_types: Any = None
+    num_attention_heads: int = 0
+    num_key_value_heads: int = 0
+    kv_lora_rank: int = 0  # of latent attention
+    index_topk: int = 0  # of sparse attention
     scoring_func: str = ""
     quantization_config: Json = {}
     eos_token_id: Any = None

@@ -10,7 +10,8 @@ from rerail.tools.doctor.files.launch import Launch, is_on
 from rerail.tools.doctor.files.log import Log
 from rerail.tools.doctor.files.model import Model
 
-_RECURRENT = re.compile(r"mamba|linear_att|\.ssm\.|qwen3[_.-]?(?:next|5)|nemotron.?h|kimi.linear|jamba|lfm2", re.I)
+_IMAGE_VERSION = re.compile(r"(?:vllm/vllm-openai|lmsysorg/sglang|ollama/ollama):v?(\d[\d.]+)|llama\.cpp:\S*b(\d{4,})")
+_SPECULATES = re.compile(r"speculative_(?:config|algo\w*|model)|spec_(?:type|method|default|(?:draft_)?(?:model|hf))")
 
 
 @dataclass
@@ -20,6 +21,7 @@ class Setup:
     log: Log = field(default_factory=Log)
     served_by: str = ""  # the engine, if a server told it
     served_name: str = ""
+    served_version: str = ""
     shown: Model | None = None  # by Ollama
 
     @property
@@ -32,9 +34,22 @@ class Setup:
         return self.served_by or self.launch.engine or self.log.engine
 
     @property
+    def version(self) -> str:
+        """The engine's release as numbers with dots between, if the server, the log or the image's tag tells it."""
+        tags = _IMAGE_VERSION.findall("".join(self.launch.container[-1:]))
+        told = re.search(
+            r"\d+(?:\.\d+)*", self.served_version or self.log.told("version") or "".join(tags[0] if tags else "")
+        )
+        return told[0] if told else ""
+
+    def is_at_least(self, release: str) -> bool:
+        ours, theirs = ([int(part[:9]) for part in text.split(".") if part] for text in (self.version, release))
+        return ours >= theirs
+
+    @property
     def names(self) -> str:
         """Everything that the checkpoint is called."""
-        launched = self.launch.flags.get("model", "").rstrip("/").rpartition("/")[2]
+        launched = self.launch.flags.get("model", self.log.told("model")).rstrip("/").rpartition("/")[2]
         return " ".join(filter(None, (self.model.name, launched))) or self.served_name
 
     def setting(self, name: str) -> str:
@@ -67,33 +82,10 @@ class Setup:
         return next((type for type in types_and_ollamas if not re.fullmatch(r"|auto|b?f(p|loat)?(16|32)", type)), "")
 
     @property
-    def is_oscar(self) -> bool:
-        return self.kv_type == "int2" and any("_OSCAR_" in name or "_MIXED_KV_" in name for name in self.launch.env)
-
-    @property
-    def in_float16(self) -> bool:
-        return self.setting("dtype") in ("float16", "half", "fp16")
-
-    @property
-    def caches_prefixes(self) -> bool:
-        disabled = is_on(self.setting("disable_radix_cache"))
-        return not disabled and is_on(self.setting("enable_prefix_caching") or self.setting("cache_prompt") or "on")
-
-    @property
-    def speculates(self) -> bool:
-        drafts = r"speculative_(?:config|algo\w*|model)|spec_(?:type|default|draft_(?:model|hf))"
-        return any(re.fullmatch(drafts, name) and is_on(value) for name, value in self.launch.flags.items())
-
-    @property
-    def is_recurrent(self) -> bool:
-        model = self.model
-        layers = f"{self.names} {model.family} {model.config.layer_types} {[*model.metadata]}"
-        return bool(_RECURRENT.search(layers))
-
-    @property
-    def is_nvfp4(self) -> bool:
-        described = f"{self.names} {self.setting('quantization')} {self.model.config.quantization_config}"
-        return bool(re.search(r"nvfp4|modelopt_fp4", described, re.I))
+    def speculation(self) -> str:
+        """How the server drafts, in the words of its launch, its log or its Modelfile. Empty if it does not."""
+        given = [value for name, value in self.launch.flags.items() if _SPECULATES.fullmatch(name) and is_on(value)]
+        return " ".join(given) or self.log.told("speculation") or str(self.model.sampling.get("draft_num_predict", ""))
 
     @property
     def sliding_window(self) -> int:

@@ -5,9 +5,11 @@ spelt, between two `UNEXPANDED` marks. So a command can be written out again wit
 """
 
 import codecs
+import operator
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 UNEXPANDED = "\0"
 _BREAK = "\1"  # where an array or an unquoted variable splits into words
@@ -38,26 +40,60 @@ _TOKEN = re.compile(
     re.S | re.X,
 )
 _VARIABLE = re.compile(r"\$\{?(\w+)(?:\[[@*]\]|:?\?.*|:?[-=](.*))?\}?", re.S)
-_KEYWORDS = ("if", "then", "else", "elif", "fi", "do", "{")
+_KEYWORDS = ("if", "then", "else", "elif", "fi", "case", "esac", "do", "{")
 _LONGEST_VALUE = 2**16
+_ORDERS = {"-gt": operator.gt, "-ge": operator.ge, "-lt": operator.lt, "-le": operator.le}
+_UNDECIDED = re.compile(r"\$\{(\w+):\?depends on a branch\}")
 
 
-def commands(text: str, variables: dict[str, str]) -> Iterator[list[str]]:
-    """Yields each command's words, with any here-document last. The caller may change `variables` between two."""
-    branches: list[bool | None] = []  # whether each open `if` is taken, or None if only a shell can tell
-    is_skipped = False
+class Command(list[str]):
+    """A command's words, with any here-document last."""
+
+    is_conditional = False  # only a shell can tell whether it runs
+
+
+@dataclass
+class _Choice:
+    """An open `if` or `case`. None stands for what only a shell can tell, such as any branch of a `case`."""
+
+    runs: bool | None = False  # the current branch
+    has_run: bool | None = False  # it or an earlier one
+
+    def enter(self, is_met: bool | None) -> None:
+        if self.has_run or is_met is False:
+            self.runs = False
+        else:
+            self.runs = is_met if self.has_run is False else None
+            self.has_run = is_met
+
+
+def commands(text: str, variables: dict[str, str]) -> Iterator[Command]:
+    """Yields each command that may run. The caller may change `variables` between two."""
+    choices: list[_Choice] = []
+    follows: bool | None = True  # whether the `&&` or `||` before this command lets it run
     for words, end in _simple_commands(_PROMPT.sub("", text), variables):
-        while words and words[0] in _KEYWORDS:
-            keyword = words.pop(0)
-            if keyword == "if":
-                branches.append(_test(words) if end in ";\n" else None)
-            elif keyword == "fi":
-                del branches[-1:]
-            elif keyword in ("else", "elif") and branches and branches[-1] is not None:
-                branches[-1] = _test(words) if keyword == "elif" and not branches[-1] else not branches[-1]
-        if words and not is_skipped and False not in branches:
-            yield list(words)
-        is_skipped = (end, _test(words)) in (("&&", False), ("||", True))
+        _follow_keywords(words, end, choices)
+        states = [follows, *(choice.runs for choice in choices)]
+        if words and False not in states:
+            command = Command(words)
+            command.is_conditional = None in states
+            yield command
+        if end in ("&&", "||") and words[:1] in (["["], ["[["], ["test"]):
+            follows = None if (passed := _test(words)) is None else passed == (end == "&&")
+        else:
+            follows = True
+
+
+def _follow_keywords(words: list[str], end: str, choices: list[_Choice]) -> None:
+    """Takes the keywords off the start of a command, and opens, advances or closes a choice for each."""
+    while words and words[0] in _KEYWORDS:
+        keyword = words.pop(0)
+        if keyword in ("if", "case"):
+            choices.append(_Choice())
+        if keyword in ("fi", "esac"):
+            del choices[-1:]
+        elif keyword in ("if", "elif", "else", "case") and choices:
+            choices[-1].enter(keyword == "else" or (_test(words) if end in ";\n" else None))
 
 
 def _test(words: list[str]) -> bool | None:
@@ -69,7 +105,18 @@ def _test(words: list[str]) -> bool | None:
             return any(value) == (test == "-n")
         case [left, "=" | "==" | "-eq" | "!=" | "-ne" as test, right]:
             return (left == right) != (test in ("!=", "-ne"))
+        case [left, test, right] if test in _ORDERS and re.fullmatch(r"\d{1,18} \d{1,18}", f"{left} {right}"):
+            return bool(_ORDERS[test](int(left), int(right)))
     return None
+
+
+def undecided(name: str) -> str:
+    """Returns the value of a variable that a branch may have changed. A shell that lacks the variable stops at it."""
+    return f"{UNEXPANDED}${{{name}:?depends on a branch}}{UNEXPANDED}"
+
+
+def undecided_in(script: str) -> list[str]:
+    return list(dict.fromkeys(_UNDECIDED.findall(script)))
 
 
 def _simple_commands(text: str, variables: dict[str, str]) -> Iterator[tuple[list[str], str]]:

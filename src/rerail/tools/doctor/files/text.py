@@ -7,7 +7,7 @@ from rerail.tools.errors import ToolError
 from rerail.tools.logs.files import File
 
 _NOT_TEXT = re.compile("\ufffd|\0+")
-_FENCED = re.compile(r"^[ \t]*```[\w ]*\n(.*?)^[ \t]*```", re.M | re.S)
+FENCED = re.compile(r"^[ \t]*(?:```|~~~)[^`\n]*\n(.*?)(?:```|~~~)[ \t]*$", re.M | re.S)
 
 
 def read_text(path: Path, megabytes: int = 64, *, errors: str = "strict") -> str:
@@ -35,4 +35,4 @@ def read_text(path: Path, megabytes: int = 64, *, errors: str = "strict") -> str
 
 def unfenced(text: str) -> str:
     """Returns the code blocks of something pasted from an issue, or else all of it."""
-    return "".join(_FENCED.findall(text)) or text
+    return "".join(FENCED.findall(text)) or text

@@ -19,8 +19,8 @@ _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predic
 class Replay:
     """Sends the user's request on its own API, and keeps the outcomes that its variations are held against."""
 
-    def __init__(self, failing: FailingRequest, context: ExperimentContext) -> None:
-        self.failing, self._context = failing, context
+    def __init__(self, failing: FailingRequest, context: ExperimentContext, *, may_quote: bool) -> None:
+        self.failing, self._context, self.may_quote = failing, context, may_quote
         self.request = CODECS[failing.request.path].request(failing.request.body)
         self.outcomes: list[Outcome] = []
         self.remedy = ""  # the first that was measured to help
@@ -59,7 +59,9 @@ class Replay:
         self._longest = max(_FEWEST_TOKENS, context.tokens_written_in(context.seconds_left))
         self.outcomes += await self.send(self.case(None, warmed=self.request.has_history))
         if not self.outcomes[0].judged and self.outcomes[0].trial.status >= 400:
-            yield Doubt(f"The server refused your request ({self.outcomes[0].trial.error}).")
+            refusal = self.outcomes[0].trial
+            said = refusal.error if self.may_quote else f"status {refusal.status}; --private shows its words"
+            yield Doubt(f"The server refused your request ({said}).")
             return
         for done in range(1, _MOST_REPLAYS):
             if (done >= 3 and context.seconds_left <= 0) or (done >= 10 and self.rate.failures >= _ENOUGH_FAILURES):
@@ -83,7 +85,7 @@ class Replay:
                 yield contrast.cause("concurrency", "Your request fails only when copies of it run side by side.")
 
     async def conclude(self, in_files: list[Cause]) -> Experiment:
-        """If no experiment has explained the failure, blames a fault in the files, or else the model."""
+        """If no experiment has explained the failure, blames a fault in the files, or else a lead or the model."""
         if self._context.has_found() or not self.rate.replies:
             return
         if not self.is_reproduced:
@@ -95,6 +97,8 @@ class Replay:
         if faults := [cause for cause in ranked(in_files) if cause.strength > HINT and cause.id != "setting-ignored"]:
             yield Cause(faults[0].id, LIKELY, evidence, faults[0].fix, arms, case)
             return
+        if leads := [cause for cause in ranked(in_files) if case.symptom in cause.lead.symptoms]:
+            yield Cause(leads[0].id, LIKELY, "Others have seen the same from this setup.", leads[0].fix, case=case)
         yield Cause("model", LIKELY, evidence, self.remedy, arms, case)
         yield Cause("weight-quantization", LIKELY, "Coarse weights make such failures more frequent.")
         yield Cause("kv-quantization", LIKELY, "A quantized KV cache makes them more frequent as chats grow.")

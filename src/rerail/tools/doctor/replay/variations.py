@@ -15,6 +15,7 @@ from rerail.tools.doctor.context import Experiment, ExperimentContext, TrialFact
 from rerail.tools.doctor.dialect import MILD, SPECIALS
 from rerail.tools.doctor.experiments.stops import marker_in
 from rerail.tools.doctor.families import FAMILIES
+from rerail.tools.doctor.files.launch import is_on
 from rerail.tools.doctor.findings import LIKELY, SHOWN, Cause, CauseId, Finding, NotTested, RuledOut
 from rerail.tools.doctor.fixes import add_stop, set_sampling
 from rerail.tools.doctor.outcome import Outcomes, failed, in_words, rate
@@ -88,7 +89,7 @@ def _variations(replay: Replay, context: ExperimentContext) -> Iterator[Variatio
 
     if request.bare:
         as_chat = changed({"messages": [user(request.prompt)]}, *_COMPLETIONS_ONLY, path=CHAT)
-        yield Variation("raw-completion", "as a chat message", as_chat, _corrected(request))
+        yield Variation("raw-completion", "as a chat message", as_chat, as_a_chat(request, may_quote=replay.may_quote))
     elif request.original.path != path and request.translates:
         yield Variation("chat-template", f"through {path}", changed({}), f"Send it to {path}, and report this.")
     for family in FAMILIES:
@@ -100,6 +101,10 @@ def _variations(replay: Replay, context: ExperimentContext) -> Iterator[Variatio
         yield Variation("stop-set", f"with a stop at {marker!r}", changed({"stop": [marker]} | SPECIALS), fix)
     if (cleaned := history.cleaned(body, Policy())) is not body:
         yield Variation("history", "with the bad text of earlier turns taken out", changed(cleaned))
+    if is_on(context.setup.as_served.speculation) and request.original.path.startswith("/api/"):
+        native, sent = request.original
+        undrafted = Request(native, sent | {"options": sent.get("options", {}) | {"draft_num_predict": 0}})
+        yield Variation("speculation", "without drafts", replay.trials(undrafted))
     if request.structured:
         yield Variation("grammar", "without its response format", changed({}, "response_format", "format"))
     if request.tools and failed(replay.outcomes, ["leak"]):
@@ -115,8 +120,8 @@ def _variations(replay: Replay, context: ExperimentContext) -> Iterator[Variatio
     yield Variation("sampling", "with mild sampling", changed(MILD), set_sampling(engine, MILD))
 
 
-def _corrected(request: ClientRequest) -> str:
+def as_a_chat(request: ClientRequest, *, may_quote: bool) -> str:
     """Writes out a bare prompt as the chat request that it should have been."""
-    prompt = masked(request.prompt) if len(request.prompt) <= _QUOTED else "YOUR PROMPT"
+    prompt = masked(request.prompt) if may_quote and len(request.prompt) <= _QUOTED else "YOUR PROMPT"
     body = {name: value for name, value in request.as_chat.body.items() if name not in _COMPLETIONS_ONLY}
     return f"Send this to {CHAT} instead: {json.dumps(body | {'messages': [user(prompt)]}, ensure_ascii=False)}"

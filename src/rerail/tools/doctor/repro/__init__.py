@@ -12,8 +12,8 @@ from rerail.guard.wire.events import Json
 from rerail.tools.doctor.findings import Case, Cause, NextStep
 from rerail.tools.doctor.outcome import DEGENERATE, DISTINCT_ENDING, hangs_up, nouns_in
 from rerail.tools.doctor.repro.stand_in import stand_in
-from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import Server
+from rerail.tools.writing import replacing
 
 _PLACE = "CASE: dict[str, Any] = {}"
 _BAD_TEXT = 120  # characters
@@ -30,10 +30,8 @@ def write_repro(path: Path, causes: Sequence[Cause], server: Server, *, private:
     script = files(__name__).joinpath("script.py").read_text("utf-8")
     script = re.sub(r"  # (?:noqa|type):.*", "", script)
     source = script.replace(_PLACE, f"CASE = {pformat(data, width=113, sort_dicts=False)}")
-    try:
-        path.write_text(source, "utf-8")
-    except OSError as error:
-        raise ToolError(f"Cannot write {path}: {error.strerror}.") from None
+    with replacing(path) as file:
+        file.write(source.encode())
     caveat = ", with made-up text in place of yours, so it may not fail; --private keeps yours" if withheld else ""
     return NextStep(f"Reproduce it{caveat}", f"python3 {path}")
 

@@ -6,16 +6,16 @@ belongs to and what is off in it. With a `Launcher`, we do the restarts ourselve
 
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rerail.report import Rate, printable
 from rerail.tools.doctor.files import Setup
-from rerail.tools.doctor.findings import Case, Fact, Findings, NextStep, NotTested
+from rerail.tools.doctor.findings import Case, Cause, Fact, Findings, NextStep, NotTested
 from rerail.tools.doctor.restarts.launcher import Launcher
 from rerail.tools.doctor.restarts.probe import first_rate, later_rate
 from rerail.tools.doctor.restarts.saved import Restart, SavedSearch
 from rerail.tools.doctor.restarts.search import conclusions, is_cure
-from rerail.tools.doctor.restarts.suspects import OFTEN, names, suspects_in, without
+from rerail.tools.doctor.restarts.suspects import OFTEN, best_lead, names, suspects_in, without
 from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import Server
 
@@ -24,13 +24,16 @@ __all__ = ["Launcher", "advice", "narrow"]
 _HADAMARD = "First make the two files with OSCAR's compute_kv_rotation.py --method hadamard. "
 
 
-def advice(setup: Setup) -> Iterator[NextStep]:
+def advice(setup: Setup, in_files: Sequence[Cause] = ()) -> Iterator[NextStep]:
     """Suggests the first restart, when there is no failure at hand by which to judge it."""
     suspects = suspects_in(setup)
     usual = [suspect for suspect in suspects if suspect.round == OFTEN and not suspect.within]
-    if usual and setup.launch.script:
-        script = without(setup.launch, usual).without_keys().script
-        yield NextStep(f"Restart without {names(usual)}, and see whether it still fails", script)
+    lead = best_lead(suspects, in_files)
+    steps = [[lead], usual] if lead and [lead] != usual else [usual]
+    for opening, off in zip(("Restart", "If it does, restart"), steps, strict=False):
+        if off and setup.launch.script:
+            script = without(setup.launch, off).without_keys().script
+            yield NextStep(f"{opening} without {names(off)}, and see whether it still fails", script)
     if parts := [f"{part.name}: {part.remedy(setup.launch)}" for part in suspects if part.within]:
         yield NextStep("If a 16-bit cache cures it, go back and try each of these", "\n".join(parts))
 
@@ -42,23 +45,28 @@ async def narrow(
     findings: Findings,
     seconds: float,
     launcher: Launcher | None = None,
+    in_files: Sequence[Cause] = (),
 ) -> None:
     """Measures the running server, and does or names the next restarts. Adds to `findings` even after Ctrl-C.
 
     `case` is the failure, which a marked launch remembers unless it is private. `seconds` bounds its first replay.
+    The best lead among the causes `in_files` is tried first, and alone.
     """
     id, _, off = setup.launch.mark.partition("-")
-    saved = SavedSearch(id) if id else None
+    saved = SavedSearch(id, setup) if id else None
     if not (case := (saved and saved.start.case) or case):
         raise ToolError("This search is judged by your own request, which is not stored. Give the same --request.")
-    saved = saved or SavedSearch.begin(setup, case)
+    saved = saved or SavedSearch.begin(setup, case, in_files)
     if id:
         await _measure(saved, int(off, 16), server, case)
     elif 0 not in saved.results:
         first = await first_rate(server, case, seconds)
         if not is_cure(first, Rate(0, first.replies)):
-            rare = f"Replayed, it failed in {first.failures} of {first.replies} trials: too few to judge a restart by."
-            findings.add(NotTested("restart", f"{rare} Raise --budget."), *advice(setup))
+            rare = (
+                "A restart is judged by separate trials, each with a small change to the failing request. "
+                f"{first.failures} of {first.replies} of those failed, which is too few. Raise --budget."
+            )
+            findings.add(NotTested("restart", rare), *advice(setup, in_files))
             return
         saved.add(Restart(0, first.failures, first.replies))
     try:

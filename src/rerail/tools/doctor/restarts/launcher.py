@@ -14,6 +14,7 @@ from typing import Self
 
 from rerail.proxy.client import Client
 from rerail.tools.doctor.files.launch import Launch
+from rerail.tools.doctor.files.shell import undecided_in
 from rerail.tools.doctor.files.signals import on_signals
 from rerail.tools.errors import ToolError
 
@@ -70,6 +71,10 @@ class Launcher:
         port = launch.flags.get("port", "")
         if not (launch.program or launch.container):
             raise ToolError("--restart needs the command that starts the server, and --launch has only variables.")
+        if unset := [name for name in undecided_in(launch.script) if name not in os.environ]:
+            raise ToolError(f"A branch of the launch decides {' and '.join(unset)}. For --restart, set that outright.")
+        if launch.is_conditional:
+            raise ToolError("A branch of the launch decides whether its command runs. For --restart, give that alone.")
         if launch.container and not any(word.startswith(("-p", "--publish", "--net")) for word in launch.container):
             raise ToolError("--restart needs a whole docker run command, with a published port.")
         if port.isdigit() and not launch.container and int(port) != self._client.url.port:

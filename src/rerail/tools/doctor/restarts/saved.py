@@ -13,8 +13,8 @@ from platformdirs import user_state_path
 from rerail.tools.doctor.files.launch import Launch
 from rerail.tools.doctor.files.launch_file import parse_launch
 from rerail.tools.doctor.files.setup import Setup
-from rerail.tools.doctor.findings import Arm, Case
-from rerail.tools.doctor.restarts.suspects import Suspect, named, names, suspects_in, without
+from rerail.tools.doctor.findings import Arm, Case, Cause
+from rerail.tools.doctor.restarts.suspects import Suspect, best_lead, named, names, suspects_in, variant_of, without
 from rerail.tools.errors import ToolError
 from rerail.tools.trials.journal import Journal
 
@@ -24,6 +24,8 @@ class _Header(Struct):
     engine: str
     suspects: list[str]
     case: Case | None  # unless it is the user's own
+    variant: str = ""  # see `variant_of`
+    lead: str = ""  # the suspect that is first tried alone
 
 
 class Restart(Struct):
@@ -36,7 +38,7 @@ class Restart(Struct):
 class SavedSearch:
     """A set of suspects is stored as an integer, with one bit for each suspect of the search."""
 
-    def __init__(self, id: str, start: _Header | None = None) -> None:
+    def __init__(self, id: str, setup: Setup, start: _Header | None = None) -> None:
         self.id, self._folder = id, user_state_path("rerail") / "restarts"
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -48,17 +50,21 @@ class SavedSearch:
             raise ToolError(f"Cannot keep the results of restarts in {self._folder}: {error.strerror}.") from None
         except msgspec.ValidationError:
             raise ToolError(f"Search {id} is not in {self._folder}. Begin again with the first launch.") from None
-        self.suspects = [*map(named, self.start.suspects)]
+        variant = self.start.variant or variant_of(setup)
+        self.suspects = [named(name, variant) for name in self.start.suspects]
+        self.lead = next((suspect for suspect in self.suspects if suspect.name == self.start.lead), None)
         self.first = replace(parse_launch(self.start.command), engine=self.start.engine)
 
     @classmethod
-    def begin(cls, setup: Setup, case: Case) -> Self:
+    def begin(cls, setup: Setup, case: Case, in_files: Sequence[Cause] = ()) -> Self:
         """Starts a search, or resumes the one with the same launch and the same requests."""
-        suspects = [suspect.name for suspect in suspects_in(setup)]
+        found = suspects_in(setup)
+        suspects, lead = [suspect.name for suspect in found], best_lead(found, in_files)
         command = setup.launch.without_keys().script
-        start = _Header(command, setup.launch.engine, suspects, None if case.private else case)
+        start = _Header(command, setup.launch.engine, suspects, None if case.private else case, variant_of(setup))
+        start.lead = lead.name if lead else ""
         id = hashlib.sha256(msgspec.json.encode([command, suspects, case.bodies])).hexdigest()[:10]
-        search = cls(id, start)
+        search = cls(id, setup, start)
         search.first = setup.launch  # with its keys, which a restart by us needs
         return search
 

@@ -20,11 +20,15 @@ def is_cure(first: Rate, later: Rate) -> bool:
     return later.replies > 0 and later.value <= first.value / 3 and fisher_test(first, later) <= 0.05
 
 
-def search(suspects: Sequence[Suspect], cures: Cures) -> Iterator[list[Suspect]]:
+def search(suspects: Sequence[Suspect], cures: Cures, lead: Suspect | None = None) -> Iterator[list[Suspect]]:
     """Yields each set that cures. Two faults give one set of two, and a fault that needs two features two sets."""
     pools = ([s for s in suspects if s.round <= round and not s.within] for round in ROUNDS)
-    pool = next((pool for pool in pools if pool and cures(pool)), [])
     culprits: list[str] = []
+    if lead and cures([lead]):
+        yield [lead]
+        culprits, pool = [lead.name], [suspect for suspect in next(pools) if suspect is not lead]
+    else:
+        pool = next((pool for pool in pools if pool and cures(pool)), [])
     while pool and cures(pool):
         yield (needed := _needed(pool, cures))
         culprits += [suspect.name for suspect in needed]
@@ -54,7 +58,7 @@ def conclusions(saved: SavedSearch, case: Case) -> tuple[list[Finding], int | No
     findings: list[Finding] = []
     culprits: list[Suspect] = []
     try:
-        for cure in search(saved.suspects, cures):
+        for cure in search(saved.suspects, cures, saved.lead):
             culprits += cure
             arms, evidence = (saved.arm(0), saved.arm(saved.bits(cure))), f"A restart without {names(cure)} cures it."
             if len(cure) > 1:

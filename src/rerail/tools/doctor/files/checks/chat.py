@@ -1,4 +1,4 @@
-"""The chat template: whether there is one, what it writes, and whether its end of turn stops generation."""
+"""The chat template: what it writes, and whether its end of turn stops generation."""
 
 import re
 from collections.abc import Iterator
@@ -12,8 +12,6 @@ from rerail.tools.doctor.files.setup import Setup
 from rerail.tools.doctor.findings import HINT, LIKELY, SHOWN, Cause
 
 _ASKED, _ANSWERED = {"role": "user", "content": "Asked."}, {"role": "assistant", "content": "Answered."}
-_TUNED = re.compile(r"instruct|chat|think|(?<![a-z])it(?![a-z])", re.I)
-_BASE = re.compile(r"(?<![a-z])(?:base|pt)(?![a-z])|gemma-?\d\S*-[ea]?\d+b(?!\S*(?:[:/]|gguf))", re.I)
 _MARKER = re.compile(r"<[|｜][^<>\s]{1,40}>|<\w{1,20}\|>|<\w+_of_\w+>|</s>|<[be]os>|\[e~\[|<seed:eos>")
 _MARKERS = re.compile(rf"\s*(?:{_MARKER.pattern})+")
 _USUAL_FIX = "Use the publisher's current chat template."
@@ -27,7 +25,6 @@ def check(setup: Setup) -> Iterator[Cause]:
     elif given:
         evidence = f"The launch replaces the model's chat template by {given}."
         yield Cause("chat-template", HINT, evidence, "Drop the flag, unless the publisher asks for it.")
-    yield from _check_presence(setup, model, is_given=bool(given))
     if model.go_template:
         sample = re.sub(r"\{\{-? *\.Response *-?\}\}", _ANSWERED["content"], model.go_template)
         yield from _check_tokens(setup, model, [sample])
@@ -43,23 +40,6 @@ def _template_in(given: str) -> str:
         return given if "{" in given else Path(given).read_text("utf-8-sig") if Path(given).is_file() else ""
     except (OSError, ValueError):
         return ""
-
-
-def _check_presence(setup: Setup, model: Model, *, is_given: bool) -> Iterator[Cause]:
-    is_tuned = bool(_TUNED.search(setup.names))
-    lacks_template = model.path and (model.special or model.tokens) and not (model.template or is_given)
-    is_named_base = not is_tuned and not (model.template and "gemma" in model.family) and _BASE.search(setup.names)
-    if is_named_base or (lacks_template and not is_tuned):
-        sign = "It has no chat template, so" if lacks_template else "By its name,"
-        evidence = f"{sign} {setup.names.partition(' ')[0]} may be a base model, which continues text and ends no turn."
-        fix = "Serve the instruct checkpoint, or prompt by example with stop strings."
-        yield Cause("base-model", HINT, evidence, fix)
-    if re.fullmatch(r"\s*\{\{ *\.Prompt *\}\}\s*", model.go_template):
-        evidence = "Ollama's template is only {{ .Prompt }}, so messages reach the model without their roles."
-        yield Cause("chat-template", LIKELY, evidence, "Add the publisher's TEMPLATE to the Modelfile.")
-    elif lacks_template and not is_named_base:
-        strength = LIKELY if is_tuned else HINT
-        yield Cause("chat-template", strength, "The model's files have no chat template.", _USUAL_FIX)
 
 
 def _check_rendering(setup: Setup, model: Model) -> Iterator[Cause]:

@@ -4,18 +4,14 @@ import math
 import re
 from collections.abc import Iterator
 
-from rerail.tools.doctor.files.launch import name_of
+from rerail.tools.doctor.files.launch import NAMES, name_of
 from rerail.tools.doctor.files.setup import Setup
 from rerail.tools.doctor.files.shell import UNEXPANDED
 from rerail.tools.doctor.findings import HINT, SHOWN, Cause
 
 _ENGINE_START = re.compile(r"(?:SGLANG|VLLM|OLLAMA|LLAMA_ARG|COLI|GGML)_")
-# Engines size these to the machine, or use the same word for other things.
-_NOT_COMPARED = re.compile(
-    r"mem|thread|port|host|seed|batch|_bs$|chunked_prefill_size|max_(?:running|total|num)|page_size|block_size|layers"
-    r"|key|token$|secret|timeout|level|debug|name|path|dir"
-    r"|^(?:model|device|quantization|tokenizer|keep_alive|fit|n|t|temperature)$"
-)
+_NOT_COMPARED = re.compile("|".join(NAMES.not_compared.split()))
+_SWITCHES = ("allow", "enable", "disable", "skip", "force", "use", "no")
 _BOOLEANS = dict.fromkeys(("1", "true", "on", "yes", "enabled"), "1")
 _BOOLEANS |= dict.fromkeys(("0", "false", "off", "no", "none", "disabled"), "0")
 _SAME = _BOOLEANS | {"half": "float16", "fp16": "float16", "bf16": "bfloat16", "float": "float32"}
@@ -55,6 +51,8 @@ def _logged_as(name: str, setup: Setup) -> list[str]:
     words = _ENGINE_START.sub("", name).lower().split("_")
     ends = range(len(words) - (words[-1] in ("ratio", "tokens", "size")), len(words) + 1)
     runs = ["_".join(words[start:end]) for end in ends for start in range(end - 1)]
+    if switch := next((word for word in words if word in _SWITCHES), ""):  # its last words name what it switches
+        runs = [run for run in runs if switch in run.split("_") or (switch == "enable" and run == "_".join(words[1:]))]
     is_flag = name.startswith("LLAMA_ARG_")
     # A run that is also a flag's name, such as max_model_len, is that flag.
     own = [run for run in runs if name_of(run) == run and run not in setup.launch.flags and not is_flag]

@@ -1,47 +1,14 @@
-"""Variables that do nothing, and those that switch a safety check off."""
+"""Variables that do nothing: misspelt, or kept from the server."""
 
 import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from rerail.tools.doctor.files.launch import is_on
+from rerail.tools.doctor.files.launch import NAMES, engine_of_variable
 from rerail.tools.doctor.files.setup import Setup
-from rerail.tools.doctor.findings import HINT, LIKELY, Cause
+from rerail.tools.doctor.findings import HINT, Cause
 
-# The variables that bear on output, and others that people often set. Engines have hundreds more.
-_BY_START = {
-    "VLLM_": """ALLOW_LONG_MAX_MODEL_LEN ATTENTION_BACKEND WORKER_MULTIPROC_METHOD USE_V1 COMPUTE_NANS_IN_LOGITS
-        USE_FLASHINFER_SAMPLER USE_FLASHINFER_MOE_FP4 USE_FLASHINFER_MOE_FP8 USE_DEEP_GEMM NVFP4_GEMM_BACKEND
-        MLA_DISABLE MARLIN_USE_ATOMIC_ADD BATCH_INVARIANT DISABLE_COMPILE_CACHE FLASH_ATTN_VERSION LOGGING_LEVEL
-        KV_CACHE_LAYOUT ENABLE_V1_MULTIPROCESSING SKIP_P2P_CHECK ROCM_USE_AITER CPU_KVCACHE_SPACE
-        OFFLOAD_WEIGHTS_BEFORE_QUANT""",
-    "SGLANG_": """ALLOW_OVERWRITE_LONGER_CONTEXT_LEN ENABLE_STRICT_MEM_CHECK_DURING_IDLE
-        ENABLE_STRICT_MEM_CHECK_DURING_BUSY ENABLE_MIXED_KV_WINDOWS MIXED_KV_PREFIX_TOKENS MIXED_KV_RECENT_TOKENS
-        MIXED_KV_HP_MAX_SPLITS MIXED_KV_HP_DTYPE MIXED_KV_SCALE_DTYPE MIXED_KV_HP_PREFIX_POOL_TOKENS
-        OSCAR_K_ROTATION_PATH OSCAR_V_ROTATION_PATH OSCAR_K_CLIP_RATIO OSCAR_V_CLIP_RATIO OSCAR_ABSORB_V_ROTATION
-        OSCAR_FUSED_ROTATE_CLIP_QUANT LLOYD_MAX ENABLE_JIT_DEEPGEMM USE_AITER ENABLE_SPEC_V2 ENABLE_NAN_LOGITS_CHECK
-        CHECK_KV_PAGE_INVARIANTS ENABLE_TP_MEMORY_INBALANCE_CHECK""",
-    "OLLAMA_": """CONTEXT_LENGTH KV_CACHE_TYPE FLASH_ATTENTION NUM_PARALLEL KEEP_ALIVE MAX_LOADED_MODELS MAX_QUEUE
-        NEW_ENGINE SCHED_SPREAD GPU_OVERHEAD LOAD_TIMEOUT LLM_LIBRARY""",
-    "LLAMA_ARG_": """CTX_SIZE CACHE_TYPE_K CACHE_TYPE_V FLASH_ATTN N_PARALLEL N_GPU_LAYERS CHAT_TEMPLATE CONTEXT_SHIFT
-        CHAT_TEMPLATE_FILE ROPE_FREQ_BASE ROPE_FREQ_SCALE""",
-    "COLI_": "SERVE_ALL_STOPS",
-    "GGML_": "CUDA_DISABLE_GRAPHS",
-    "CUDA_": "VISIBLE_DEVICES",
-    "NCCL_": "P2P_DISABLE",
-}
-KNOWN = {start + name: name for start, names in _BY_START.items() for name in names.split()}
-_OF_AN_ENGINE = re.compile(r"(?:VLLM|SGLANG|OLLAMA|LLAMA_ARG|COLI)_")
-# What each guards against, and whether it must be on for that.
-_SAFETY_CHECKS = {
-    "SGLANG_ENABLE_STRICT_MEM_CHECK_DURING_IDLE": ("cache slots that leak or are freed twice", True),
-    "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN": ("a context longer than the model's", False),
-    "VLLM_ALLOW_LONG_MAX_MODEL_LEN": ("a context longer than the model's", False),
-    "SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK": ("kernels of another version", False),
-    "SGLANG_SKIP_P2P_CHECK": ("broken copies between GPUs", False),
-    "SGLANG_QUANT_ALLOW_DOWNCASTING": ("weights that lose precision on loading", False),
-    "FLASHINFER_DISABLE_VERSION_CHECK": ("kernels of another version", False),
-}
+KNOWN = [start + name for start, names in NAMES.variables.items() for name in names.split()]
 
 
 def check(setup: Setup) -> Iterator[Cause]:
@@ -49,16 +16,12 @@ def check(setup: Setup) -> Iterator[Cause]:
     for name, value in launch.env.items():
         if meant := meant_by(name):
             evidence = f"No engine that we know reads {name}. It looks like {meant}, misspelt."
-            yield Cause("setting-ignored", LIKELY, evidence, f"Write {meant}={value}, or drop it.")
-    for name in launch.unseen.keys() & KNOWN.keys():
-        if _OF_AN_ENGINE.match(name):
+            yield Cause("setting-ignored", HINT, evidence, f"Write {meant}={value}, or drop it.")
+    for name, value in launch.unseen.items():
+        if name in KNOWN and engine_of_variable(name):
             lapse, fix = ("passed into the container", "-e") if launch.container else ("exported", "export")
             evidence = f"{name} is set but not {lapse}, so the server does not see it."
-            yield Cause("setting-ignored", LIKELY, evidence, f"{fix} {name}={launch.unseen[name]}")
-    for name, (danger, is_safe) in _SAFETY_CHECKS.items():
-        if (value := setup.variable(name)) is not None and is_on(value) != is_safe:
-            evidence = f"{name}={value} switches off the check for {danger}."
-            yield Cause("safety-check", HINT, evidence, f"{name}={int(is_safe)}, and heed what it then says.")
+            yield Cause("setting-ignored", HINT, evidence, f"{fix} {name}={value}")
 
 
 def meant_by(name: str) -> str:

@@ -16,6 +16,12 @@ from rerail.tools.doctor.findings import HINT, LIKELY, SHOWN, Cause, CauseId, No
 _LINEAR = re.compile(r"(?!.*(?:vis|audio|mtp|indexer|eh_proj))(.*layers\.\d+\..*(?:_proj\w*|\.w[123]))\.weight")
 _IGNORE_LISTS = ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules", "exclude")
 _PER_MODULE_RULES = ("dynamic", "extra_config", "quantized_layers", "modules_in_block_to_quantize")
+_CONVERTED: dict[str, CauseId] = {
+    "max_position_embeddings": "context-length",
+    "rope_theta": "rope",
+    "original_max_position_embeddings": "rope",
+    "scoring_func": "checkpoint-mismatch",
+}
 _FINER = "Compare with a checkpoint of 4 bits or more, with a scale for each group of 64 or 128 weights."
 
 
@@ -45,16 +51,6 @@ def check(setup: Setup) -> Iterator[Cause | NotTested]:
     except (ValidationError, re.error) as error:
         yield NotTested("quantization config", f"It has an odd value, so it was not checked: {error}")
     yield from _against_source(model)
-    types = {tensor.type for tensor in model.tensors.values()}
-    miscompiled = sorted(types & {"IQ1_S", "IQ2_S", "IQ3_S"})
-    if miscompiled and re.search(r"(?i)cuda\W{0,3}(?:version\W+)?13\.2\b", setup.log.text + setup.launch.script):
-        evidence = f"The file has {miscompiled[0]} tensors, which CUDA 13.2 compiles wrongly."
-        yield Cause("kernels", LIKELY, evidence, "Build with CUDA 13.3 or later, or with 12.")
-    has_scales = any(re.search(r"[._](?:k|kv)_scale$", name) for name in model.tensors)
-    computes_scales = setup.launch.flags.keys() & {"calculate_kv_scales", "quantization_param_path"}
-    if setup.kv_type in ("fp8", "fp8_e4m3") and model.tensors and not (has_scales or computes_scales):
-        evidence = "The KV cache is fp8 and the checkpoint has no k_scale or v_scale, so values beyond 448 are clipped."
-        yield Cause("kv-quantization", HINT, evidence, "--kv-cache-dtype bfloat16, or calibrate the scales.")
 
 
 def _coarseness(model: Model, groups: list[_Group]) -> str:
@@ -70,10 +66,8 @@ def _coarseness(model: Model, groups: list[_Group]) -> str:
     # colibri keeps the float32 scales of NAME in NAME.qs, and two weights in a byte.
     scaled = [(tensor, tensors[f"{name}.qs"]) for name, tensor in tensors.items() if f"{name}.qs" in tensors]
     per_scale = [8 * weights.size / (scales.size or 1) for weights, scales in scaled]
-    if per_scale and median(per_scale) > 256:
-        return "one scale a row, so one outlier coarsens the whole row"
-    coarse = [tensor.type for tensor in tensors.values() if re.match(r"[IT]?Q[123]_", tensor.type)]
-    return f"3 bits or fewer in {counted(len(coarse), 'tensor')} ({', '.join(sorted({*coarse}))})" if coarse else ""
+    is_by_row = per_scale and median(per_scale) > 256
+    return "one scale a row, so one outlier coarsens the whole row" if is_by_row else ""
 
 
 def _against_ignore_list(model: Model, groups: list[_Group]) -> Iterator[Cause]:
@@ -111,10 +105,9 @@ def _matches(entry: str, module: str) -> bool:
 
 def _against_source(model: Model) -> Iterator[Cause]:
     """Checks a GGUF against the config.json beside it."""
-    for name in ("max_position_embeddings", "rope_theta", "original_max_position_embeddings", "scoring_func"):
+    for name, cause in _CONVERTED.items():
         ours, theirs = getattr(model.config, name), getattr(model.source, name)
         is_scaled = name == "max_position_embeddings" and model.config.original_max_position_embeddings
         if ours and theirs and not is_scaled and ours != theirs and (name == "scoring_func" or abs(ours - theirs) > 1):
             evidence = f"The GGUF has {ours} where the config.json beside it has {name} {theirs}."
-            cause: CauseId = "checkpoint-mismatch" if name == "scoring_func" else "context-length"
             yield Cause(cause, LIKELY, evidence, "Convert it again, or set the key with --override-kv.")
