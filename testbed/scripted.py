@@ -29,7 +29,7 @@ class Seen:
 
 
 class Scripted:
-    """Gives its replies in turn and then the last again. One may be a function of the request, or raw frames.
+    """Gives its replies in turn and then the last again. One may be a function of the request, frames or a body.
 
     It refuses what its engine refuses, and such a request uses up no reply.
     """
@@ -75,6 +75,8 @@ class Scripted:
         )
         if isinstance(reply, bytes):
             return web.Response(body=reply, headers=response.headers)
+        if isinstance(reply, dict):
+            return web.json_response(reply)
         replies = reply if isinstance(reply, list) else [reply]
         reply = replies[0]
         if reply.status != 200:

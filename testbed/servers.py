@@ -55,11 +55,11 @@ def _answers(url):
 
 
 @contextmanager
-def vllm(*flags, port=None, runner="cpu", env=None):
+def vllm(*flags, port=None, runner="cpu", size="135M", env=None):
     """vLLM on the CPU. The "gpu" runner is the one that GPUs use, interpreted: it is slow, but it can speculate."""
     port = port or free_port()
     url = f"http://127.0.0.1:{port}"
-    command = [python("vllm").with_name("vllm"), "serve", checkpoint(), "--port", str(port), *_COMMON_FLAGS]
+    command = [python("vllm").with_name("vllm"), "serve", checkpoint(size), "--port", str(port), *_COMMON_FLAGS]
     command += ["--enforce-eager", "--kv-cache-memory-bytes", "1G", "--block-size", "32", "--max-num-seqs", "8"]
     command += ["--enable-prompt-tokens-details", *flags]
     if runner == "gpu":
@@ -72,11 +72,11 @@ def vllm(*flags, port=None, runner="cpu", env=None):
 
 
 @contextmanager
-def sglang(*flags, port=None, env=None):
+def sglang(*flags, port=None, size="135M", env=None):
     """SGLang on the CPU."""
     port = port or free_port()
     url = f"http://127.0.0.1:{port}"
-    command = [python("sglang"), "-m", "sglang.launch_server", "--model-path", checkpoint(), "--port", str(port)]
+    command = [python("sglang"), "-m", "sglang.launch_server", "--model-path", checkpoint(size), "--port", str(port)]
     command += [*_COMMON_FLAGS, "--device", "cpu", "--attention-backend", "torch_native", "--sleep-on-idle"]
     command += ["--max-total-tokens", "20000", "--max-running-requests", "8"]
     command += ["--enable-metrics", "--enable-cache-report", *flags]
@@ -116,16 +116,16 @@ def llamacpp(variant="Q8_0", *flags, port=None, size="135M"):
 
 
 @contextmanager
-def ollama(port=None, **modelfiles):
+def ollama(port=None, variant="Q8_0", size="135M", parallel=1, **modelfiles):
     """Ollama with one model a keyword, each given as the lines of its Modelfile after FROM."""
     address = f"127.0.0.1:{port or free_port()}"
     binary = program("ollama", "ollama")
     with tempfile.TemporaryDirectory() as home:
-        env = {"HOME": home, "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1"}
+        env = {"HOME": home, "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1", "OLLAMA_NUM_PARALLEL": str(parallel)}
         with running([binary, "serve"], f"http://{address}/api/version", env):
             for name, lines in modelfiles.items():
                 modelfile = Path(home, "Modelfile")
-                modelfile.write_text(f"FROM {model()}\nPARAMETER num_thread 1\n{lines}")
+                modelfile.write_text(f"FROM {model(variant, size)}\nPARAMETER num_thread 1\n{lines}")
                 create = [binary, "create", name, "-f", modelfile]
                 subprocess.run(create, env=os.environ | env, check=True, capture_output=True)
             yield f"http://{address}"

@@ -1,75 +1,48 @@
-"""Records unguarded replies of llama.cpp, intact and with faults, for `measure` to heal.
-
-python -m benchmarks.healing.collect replies.jsonl
-"""
+"""Records the loops that SmolLM2-135M falls into by itself on Ollama, so that every engine can meet the same ones."""
 
 import asyncio
+import contextlib
 import json
-import sys
-from pathlib import Path
 
 import aiohttp
 
-from testbed.servers import NO_STOP, llamacpp
+from benchmarks.healing import judge, prompts
+from benchmarks.healing.engines import chunks, delta_of, engine
+from testbed.install import HOME
 
-SLOTS = 8
-MAX_TOKENS = 700
-FORMS = [
-    "Write a long poem about {}.",
-    "Write song lyrics about {} with a chorus.",
-    "Write a ballad about {}.",
-    "Write a lullaby about {}.",
-    "Write a monologue for someone who misses {}.",
-    "Écris un long texte sur ce thème : {}.",
-    "Escribe una historia sobre este tema: {}.",
-    "List everything that comes to mind about {}.",
-]
-# The ladder is tuned on the first set of topics and reported on the second.
-TOPICS = {
-    "tune": "the ocean, summer, a lost dog, the moon, an old train, winter, a river, the city, a garden, home",
-    "report": "the desert, autumn, a black cat, the stars, a lighthouse, rain, a mountain, school, bread, time",
-}
-SAMPLED = {"temperature": 0.6, "top_k": 20, "top_p": 0.8, "min_p": 0}
-UNCUT = {"temperature": 1.6, "top_k": 0, "top_p": 1, "min_p": 0}
-# Fault: model file, server flags, sampling, and the step through the prompts.
-FAULTS = {
-    "intact, greedy": ("Q4_0", [], {"temperature": 0}, 1),
-    "intact, sampled": ("Q4_0", [], SAMPLED, 1),
-    "temperature 1.6": ("Q4_0", [], UNCUT, 11),
-    "wrong RoPE base": ("Q4_0", ["--rope-freq-base", "100"], SAMPLED, 11),
-    "ternary weights": ("TQ2_0", [], SAMPLED, 21),
-    "end of turn not armed": (NO_STOP[0], NO_STOP[1:], SAMPLED, 11),
-}
+RECORDED, REPLAYED = 720, 1100  # tokens
 
 
-def engine(fault):
-    variant, flags, _, _ = FAULTS[fault]
-    return llamacpp(variant, "-np", str(SLOTS), "-c", str(SLOTS * 1024), "--cache-ram", "0", *flags)
+def exact_period(deltas):
+    """Finds a period with at least three copies and 100 tokens at the end."""
+    periods = (period for period in range(1, len(deltas) // 3 + 1) if len(deltas) >= max(3 * period, 100))
+    return next((p for p in periods if deltas[-max(3 * p, 100) : -p] == deltas[p - max(3 * p, 100) :]), None)
 
 
-def cases(fault):
-    _, _, sampling, step = FAULTS[fault]
-    for half, topics in TOPICS.items():
-        prompts = [form.format(topic) for topic in topics.split(", ") for form in FORMS]
-        for seed, prompt in enumerate(prompts[::step]):
-            request = {"messages": [{"role": "user", "content": prompt}], "max_tokens": MAX_TOKENS}
-            yield {"fault": fault, "half": half, "request": request | sampling | {"seed": seed}}
+async def record(http, url, kind, body):
+    """Returns a case if the reply loops. An exact cycle is not generated to the limit, but copied on."""
+    deltas, period = [], None
+    async with contextlib.aclosing(chunks(http, url, body | {"max_tokens": RECORDED})) as reply:
+        async for chunk in reply:
+            deltas += filter(None, [delta_of(chunk)])
+            if len(deltas) % 10 == 0 and (period := exact_period(deltas)):
+                break
+    while period and len(deltas) < REPLAYED:
+        deltas.append(deltas[-period])
+    loops = len(deltas) > RECORDED - 20 and judge.circles("".join(deltas))
+    return {"kind": kind, "request": body, "deltas": deltas} if loops else None
 
 
-async def record(fault, url, output):
-    limit = aiohttp.TCPConnector(limit=SLOTS, force_close=True)
-    async with aiohttp.ClientSession(connector=limit, timeout=aiohttp.ClientTimeout()) as http:
-
-        async def one(case):
-            body = case["request"] | {"stream": True, "stream_options": {"include_usage": True}}
-            async with http.post(f"{url}/v1/chat/completions", json=body) as reply:
-                print(json.dumps(case | {"stream": await reply.text()}), file=output, flush=True)
-
-        await asyncio.gather(*map(one, cases(fault)))
+async def record_all(url, half):
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as http:
+        cases = await asyncio.gather(*(record(http, url, kind, body) for kind, body in prompts.requests(half)))
+    return [case for case in cases if case]
 
 
-if __name__ == "__main__":
-    with Path(sys.argv[1]).open("w") as output:
-        for fault in FAULTS:
-            with engine(fault) as url:
-                asyncio.run(record(fault, url, output))
+def natural_loops(half):
+    """Returns the recorded loops, and first records them if the testbed's folder has none."""
+    path = HOME / f"natural-loops-{half}.json"
+    if not path.exists():
+        with engine("ollama") as url:
+            path.write_text(json.dumps(asyncio.run(record_all(url, half))))
+    return json.loads(path.read_text())

@@ -68,10 +68,7 @@ async def test_a_loop_in_reasoning_ends_in_an_answer(guarded, api, stream):
     looping, engine = Reply(reasoning=THOUGHT + TWO_LINES * 200, hangs=True), "ollama" if "api_" in api else "vllm"
     setup = await guarded(looping, Reply(ANSWER), keep_sampling=True, posing_as=engine)
     got = await say(api, setup.url, stream=stream)
-    if api == "api_generate" and stream:  # it has no prefill, and a raw prompt has no reasoning parser
-        assert (got.content, got.reason) == ("", "length")
-    else:
-        assert (got.content, got.reason) == (ANSWER, "stop")
+    assert (got.content, got.reason) == (ANSWER, "stop")
     assert len(got.reasoning) <= len(THOUGHT) + 3 * len(TWO_LINES)
 
 

@@ -55,11 +55,12 @@ async def test_a_retry_gets_what_is_left_of_the_token_limit(guarded):
 
 
 @pytest.mark.parametrize(("engine", "tools"), [("unheard-of", None), ("colibri", WEATHER)])
-async def test_an_engine_that_cannot_continue_is_not_spliced_onto_sent_text(guarded, engine, tools):
-    setup = await guarded(LOOPS, Reply(ANSWER), posing_as=engine)
+async def test_an_engine_that_cannot_continue_is_asked_for_the_rest_in_a_new_turn(guarded, engine, tools):
+    setup = await guarded(LOOPS, Reply(REST), posing_as=engine)
     setup.upstream.pages["/health"] = {"continue_assistant": True}
-    streamed = await say("chat", setup.url, tools=tools)
-    assert (streamed.reason, len(setup.seen)) == ("length", 1)
+    got = await say("chat", setup.url, tools=tools)
+    *_, said, asked = setup.seen[-1].body["messages"]
+    assert (got.content, got.reason, asked["role"]) == (said["content"] + REST, "stop", "user")
 
 
 @pytest.mark.parametrize("options", [{"stream": False}, {"hold": "all"}])

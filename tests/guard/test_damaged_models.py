@@ -31,10 +31,10 @@ async def test_a_retry_that_is_suspect_at_the_token_limit_has_not_healed(guarded
     assert REST in got.content and got.content.count(" 0") < 200
 
 
-async def test_a_sound_retry_that_meets_the_token_limit_has_healed(guarded):
+async def test_a_retry_that_meets_the_token_limit_is_delivered_but_has_not_healed(guarded):
     setup = await guarded(LOOPS, Reply(REST, reason="length"))
     got = await say("chat", setup.url)
-    assert (got.reason, got.note["action"], got.content.endswith(REST)) == ("length", "healed", True)
+    assert (got.reason, got.note["action"], got.content.endswith(REST)) == ("length", "stopped", True)
 
 
 @pytest.mark.parametrize(("limit", "kinds"), [(500, ["empty"]), (1, [])])

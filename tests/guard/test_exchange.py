@@ -52,8 +52,8 @@ class Ledger:
             assert not self.upstream_open and not self.probing, "two requests at once"
             self.upstream_open, self.probing = isinstance(command, Send), isinstance(command, Probe)
         if isinstance(command, Send):
-            last = json.loads(command.body)["messages"][-1]
-            self.prefills.append((text_in(self.body), last["content"] if last["role"] == "assistant" else ""))
+            said = [m["content"] for m in json.loads(command.body)["messages"] if m["role"] == "assistant"]
+            self.prefills.append((text_in(self.body), "".join(said)))
         elif isinstance(command, Abort):
             assert self.upstream_open
             self.upstream_open = False
@@ -93,9 +93,8 @@ def test_any_order_of_events(random, stream, options, caplog):
     handle(Cancelled())
 
     assert ledger.endings == 1 and not ledger.upstream_open and not guard.running
-    for sent, prefill in ledger.prefills:  # a retry goes on from all that the client has
-        assert prefill.startswith(sent)
-    if ledger.body.count(b'"healed"') and stream and (kept := ledger.prefills[-1][1]):
-        assert text_in(ledger.body).startswith(kept)
+    for sent, prefill in ledger.prefills:  # a retry goes on from the client's text, less any copies of a loop
+        assert text_in(ledger.body).startswith(sent)
+        assert prefill.startswith(sent.rstrip()) or (prefill[:40] == sent[:40] and sent.count(prefill[-10:]) > 1)
     exchange.outcome()
     assert not [record for record in caplog.records if record.levelno >= logging.ERROR]

@@ -1,6 +1,7 @@
 """When text goes out, on a clock that the test turns."""
 
 import json
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -10,7 +11,7 @@ from rerail.guard.protocol import Ended
 from rerail.guard.wire.events import Fail
 from testbed.dialects import Reply
 from tests.guard.stepping import Stepper
-from tests.texts import CYCLE, GOOD, LOOP, REST, THOUGHT
+from tests.texts import CHINESE, CYCLE, GOOD, LOOP, REST, THOUGHT, salad
 
 CALL = {"tool_calls": [{"index": 0, "id": "1", "function": {"name": "write", "arguments": '{"text": "'}}]}
 
@@ -23,21 +24,48 @@ def test_the_opening_goes_out_with_its_first_letter():
     assert stream.text() == "## Tides"
 
 
-def test_the_lag_builds_up_to_400_characters_and_is_flushed_at_the_end():
+def test_new_text_stays_only_a_little_behind_and_is_flushed_at_the_end():
     stream, said, lags = Stepper(), "", []
     for delta in Reply().deltas(GOOD + " " + THOUGHT):
         stream.delta(content=delta)
         said += delta
         lags.append(len(said) - len(stream.text()))
-    assert lags[0] == 0 and lags[20] < 100 and 390 <= max(lags) <= 410
+    assert lags[0] == 0 and all(lag < 30 + number for number, lag in enumerate(lags)) and max(lags) < 110
     stream.end("stop")
     assert stream.text() == said and stream.written == stream.received
 
 
-def test_no_trusted_text_waits_for_two_seconds():
+def test_a_repeat_is_held_from_its_first_word_and_released_evenly_once_the_text_moves_on():
+    stream = Stepper()
+    stream.say(GOOD[:300] + CYCLE * 2)
+    stream.wait(1)
+    assert GOOD[:300] + CYCLE[:-20] <= stream.text() <= GOOD[:300] + CYCLE
+    sent = [len(stream.text())]
+    for delta in Reply().deltas(REST + " " + THOUGHT):
+        stream.delta(content=delta)
+        sent.append(len(stream.text()))
+    assert sent[-1] > 500 and max(after - before for before, after in pairwise(sent)) < 45
+
+
+@pytest.mark.parametrize("lag", [0, 3])
+def test_lag_is_the_longest_wait_for_all_but_half_a_marker(lag):
+    stream = Stepper(lag=lag)
+    stream.say(GOOD + CYCLE * 3)
+    stream.delta(content=" <|us")
+    stream.wait(lag)
+    assert stream.text() == GOOD + CYCLE * 3
+
+
+def test_a_third_script_is_held_until_the_detector_has_seen_it():
+    stream = Stepper(mode="stop")
+    stream.say(CHINESE + salad(2000))
+    assert len(CHINESE) - 100 < len(stream.text()) < len(CHINESE) + 10
+
+
+def test_trusted_text_goes_out_when_the_engine_pauses():
     stream = Stepper()
     stream.say(GOOD)
-    stream.wait(1.9)
+    stream.wait(0.6)
     assert stream.text() == GOOD
 
 
@@ -101,15 +129,21 @@ def test_a_reply_that_is_only_suspect_at_its_limit_is_released_and_recorded():
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
-@given(good=st.integers(1, len(GOOD)), size=st.integers(1, 200), every=st.sampled_from([0.001, 0.02, 0.5]))
-def test_what_was_sent_is_a_prefix_of_the_prefill_and_that_of_the_reply(good, size, every):
-    stream, text = Stepper(), GOOD[:good] + LOOP
+@given(
+    good=st.integers(1, len(GOOD)),
+    size=st.integers(1, 200),
+    every=st.sampled_from([0.001, 0.02, 0.5]),
+    lag=st.sampled_from([0, 30]),
+)
+def test_the_prefill_has_no_copies_of_the_loop_but_ends_as_the_sent_text_does(good, size, every, lag):
+    stream, text = Stepper(lag=lag), GOOD[:good] + LOOP
     for start in range(0, len(text), size):
         if len(stream.sent) == 1:
             stream.delta(content=text[start : start + size], after=every)
-    sent, kept = stream.text(), json.loads(stream.sent[1].body)["messages"][-1]["content"]
-    assert kept.startswith(sent) and text.startswith(kept)
-    assert len(kept) <= good + len(CYCLE) + 400
+    sent, prefill = stream.text(), json.loads(stream.sent[1].body)["messages"][-1]["content"]
+    assert text.startswith(prefill) and len(prefill) <= good + 2 * len(CYCLE)
     stream.say(REST)
     stream.end("stop")
-    assert stream.text() == kept + REST and b'"healed"' in stream.written
+    kept = stream.text().removesuffix(REST.lstrip()).rstrip()
+    assert stream.text().startswith(sent) and text.startswith(kept) and kept.endswith(prefill[-20:])
+    assert b'"healed"' in stream.written

@@ -33,6 +33,9 @@ def serve(
         Literal["suspect", "all"] | None,
         _option("hold", "'all' holds each reply until it is whole.", show_default="suspect"),
     ] = None,
+    lag: Annotated[
+        float | None, _option("lag", "The longest that doubtful text is held.", metavar="SECONDS", show_default="30")
+    ] = None,
     keep_sampling: Annotated[bool, _option("keep-sampling", "Never add a penalty to a retry.")] = False,
     max_reasoning: Annotated[
         int | None, _option("max-reasoning", "Close the reasoning after N tokens.", metavar="N")

@@ -96,9 +96,9 @@ class Exchange:
         return commands
 
     @property
-    def holding(self) -> bool:
-        """Whether text is held back, so that a driver may let a few chunks gather before it reports them."""
-        return self.state is State.STREAMING and self._reply.holding
+    def may_batch(self) -> bool:
+        """Whether a busy driver may let chunks gather for a moment. The reply's first words never wait."""
+        return self.state is State.STREAMING and self._reply.judge.count.seen > 2 and self._route.policy.lag >= 0.1
 
     def is_slow(self, event: Event) -> bool:
         """Whether an event may take so long to handle that other streams on the same event loop would feel it."""
@@ -305,10 +305,10 @@ class Exchange:
         reply.planner.upstream_is_down |= self._route.model_is_sick and self._route.policy.has_fallback
         while retry := reply.next_retry(self._now):
             sent = yield from self._route.retry_request(retry)
-            if sent is None:
+            if not (sent and sent.retry):
                 reply.planner.unsupported()
             elif retry.fallback or self._guard.budget.spend():
-                self._retry, self._check = retry, reply.begin_retry(retry, self._now)
+                self._retry, self._check = sent.retry, reply.begin_retry(sent.retry, self._now)
                 self._send(sent)
                 return
             else:

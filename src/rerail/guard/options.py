@@ -10,10 +10,11 @@ from msgspec import Meta, Struct
 from rerail.guard.detection import KINDS, Detector
 from rerail.guard.engines.identify import ENGINES
 from rerail.guard.engines.server import root_url
-from rerail.guard.healing.policy import Mode, Policy
+from rerail.guard.healing.policy import DEFAULT_LAG, Mode, Policy
 from rerail.guard.wire.events import Json
 
 Positive = Annotated[int, Meta(gt=0)]
+Seconds = Annotated[float, Meta(ge=0, le=240)]
 Hold = Literal["suspect", "all"]
 Sensitivity = Literal["low", "normal", "high"]
 
@@ -27,6 +28,7 @@ class ModelOptions(Struct):
 
     mode: Mode | None = None
     hold: Hold | None = None
+    lag: Seconds | None = None
     keep_sampling: bool | None = None
     max_reasoning: Positive | None = None
     max_repeats: Positive | None = None
@@ -44,6 +46,7 @@ class Options(Struct, kw_only=True):
     mode: Mode = "heal"
     engine: str | None = None
     hold: Hold = "suspect"
+    lag: Seconds = DEFAULT_LAG
     keep_sampling: bool = False
     max_reasoning: Positive | None = None
     max_repeats: Positive | None = None
@@ -70,6 +73,7 @@ class Options(Struct, kw_only=True):
         return Policy(
             mode=mode or chosen("mode"),
             hold_all=chosen("hold") == "all",
+            lag=chosen("lag"),
             keep_sampling=chosen("keep_sampling"),
             max_reasoning=chosen("max_reasoning"),
             max_repeats=chosen("max_repeats"),

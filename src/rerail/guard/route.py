@@ -7,6 +7,7 @@ from typing import cast, get_args
 
 import msgspec
 
+from rerail.guard.engines.detour import find_detour
 from rerail.guard.engines.drafts import Acceptance
 from rerail.guard.engines.engine import Engine, Outgoing
 from rerail.guard.engines.ollama import Ollama
@@ -17,7 +18,7 @@ from rerail.guard.guard import Guard
 from rerail.guard.headers import MODE, Headers, bearer, header, without
 from rerail.guard.healing import history
 from rerail.guard.healing.policy import Mode, Policy
-from rerail.guard.healing.retries import Retry
+from rerail.guard.healing.retries import Prefix, Retry
 from rerail.guard.masking import keys_in
 from rerail.guard.options import ModelOptions
 from rerail.guard.protocol import Probing, Send, Start
@@ -101,12 +102,25 @@ class Route:
         streams = request.stream or engine.can_stream(request)
         if not streams and request.prefilled and retry.keep:
             return None  # a whole reply repeats the client's prefill, which would then stand in the prompt twice
-        built = yield from engine.build_retry(server, request, retry, self._next_salt)
+        built = yield from self._build(engine, server, request, retry)
+        if built and retry.detour:
+            said = retry.keep.open_text
+            if (detour := (yield from find_detour(server, built, said))) is None:
+                return None
+            retry = replace(
+                retry, keep=retry.keep.with_open_text(said + (detour.lstrip() if said[-1].isspace() else detour))
+            )
+            built = yield from self._build(engine, server, request, retry)
         if built is None:
             return None
-        built = built if retry.fallback or retry.bypass_cache else self._salted(built)
         whole = _request(server, engine, Outgoing(*built).plus(stream=False))
-        return _request(server, engine, engine.streamed(built), whole) if streams else whole
+        return replace(_request(server, engine, engine.streamed(built), whole) if streams else whole, retry=retry)
+
+    def _build(self, engine: Engine, server: Server, request: ClientRequest, retry: Retry) -> Probing[Request | None]:
+        # A prefill that ends in white space derails a model, and some templates trim it.
+        prefill = Prefix() if retry.new_turn else retry.keep.with_open_text(retry.keep.open_text.rstrip())
+        built = yield from engine.build_retry(server, request, replace(retry, keep=prefill), self._next_salt)
+        return built if built is None or retry.fallback or retry.bypass_cache else self._salted(built)
 
     def accept(self, retry: Retry) -> None:
         """Keeps the salt of a retry that the engine has taken, for the later turns of the conversation."""

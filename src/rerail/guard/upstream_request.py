@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from rerail.guard.engines.engine import Outgoing
 from rerail.guard.headers import header
+from rerail.guard.healing.retries import Retry
 from rerail.guard.protocol import Opened, Probe, Send
 from rerail.guard.wire import CODECS
 from rerail.guard.wire.events import Done, Error, Frame, Opaque
@@ -21,6 +22,7 @@ class UpstreamRequest:
     Attributes:
         abort_notice: What to send before its connection is closed early.
         plain: The same request without the guard's additions, for an upstream that refuses those.
+        retry: What it asks for in neutral terms, if it is a retry.
         body: The answer, if that is an error or a reply that is not streamed.
         over: Whether the request has ended or been aborted.
     """
@@ -29,6 +31,7 @@ class UpstreamRequest:
     outgoing: Outgoing
     abort_notice: Probe | None = None
     plain: "UpstreamRequest | None" = None
+    retry: Retry | None = None
     status: int = 0
     reader: Reader = field(default_factory=Reader)
     streamed: bool = False

@@ -168,7 +168,7 @@ class Proxy:
             return _error(request, upstream_failure(error))
 
     async def _guard_request(self, request: web.Request, start: Start) -> web.StreamResponse:
-        driver = ProxyDriver(Exchange(self.guard), self._session, request)
+        driver = ProxyDriver(Exchange(self.guard), self._session, request, self._drivers)
         self._drivers[driver] = asyncio.current_task()
         self._busy.set()
         concurrent = self._total_in_flight(self.in_flight)

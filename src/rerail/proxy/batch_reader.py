@@ -1,7 +1,7 @@
 """Reads an upstream's body in batches.
 
-Waking up costs more than the work on one event. While the guard holds text back anyway, events can gather
-for a moment and share one wake-up and one write. The end of the body never waits.
+Waking up costs more than the work on one event. So in a busy worker, events gather for a moment and
+share one wake-up and one write. The end of the body never waits.
 """
 
 import asyncio

@@ -1,5 +1,7 @@
 """Runs an `Exchange` between aiohttp's server and its client."""
 
+from collections.abc import Sized
+
 import aiohttp
 from aiohttp import web
 
@@ -11,12 +13,19 @@ from rerail.proxy import client
 from rerail.proxy.batch_reader import BatchReader
 from rerail.proxy.headers import forwarded
 
+_BUSY = 8  # streams in one worker, from which on their events are read in batches
+
 
 class ProxyDriver(AsyncDriver):
-    def __init__(self, exchange: Exchange, session: aiohttp.ClientSession, request: web.Request) -> None:
+    """`streams` are all those under way in this worker."""
+
+    def __init__(
+        self, exchange: Exchange, session: aiohttp.ClientSession, request: web.Request, streams: Sized
+    ) -> None:
         super().__init__(exchange)
         self.response = web.StreamResponse()
         self._session, self._client_request = session, request
+        self._streams = streams
         self._reply: aiohttp.ClientResponse | None = None
         self._body: BatchReader
 
@@ -30,7 +39,7 @@ class ProxyDriver(AsyncDriver):
 
     async def read(self) -> Data | Ended:
         try:
-            chunk = await self._body.read(may_wait=self.exchange.holding)
+            chunk = await self._body.read(may_wait=len(self._streams) >= _BUSY and self.exchange.may_batch)
         except (aiohttp.ClientError, TimeoutError) as error:
             return Ended(client.upstream_failure(error))
         return Data(chunk) if chunk else Ended()

@@ -170,6 +170,11 @@ class Watch(Detector):
         """The index of the first unquoted tool-call markup."""
         return self._markup.call_at
 
+    @property
+    def marker_from(self) -> int | None:
+        """The index of text that may be a marker, or of a marker that is not yet settled."""
+        return self._markup.held_from
+
     def lower_threshold(self) -> None:
         """Take outside evidence for a loop that is already suspect, so that less of it is needed."""
         self._loop.lower_threshold()

@@ -39,11 +39,12 @@ class Engine:
     """
 
     name: ClassVar[str] = "generic"
-    abilities: ClassVar[str] = "retries only while nothing has been sent"
+    abilities: ClassVar[str] = "asks for the rest in a new turn, takes a frequency penalty"
     penalties: tuple[Json, ...] = ({"frequency_penalty": 0.5}, {"frequency_penalty": 1.0})
     version_at: ClassVar[tuple[str, str] | None] = None  # a path, and a field of its answer
     seeds: ClassVar[bool] = True
     salts: ClassVar[bool] = False  # takes `cache_salt`
+    reasoning_budget: ClassVar[str] = ""  # its field for the most tokens of reasoning
     draft_metrics: ClassVar[bool] = False  # tells of draft acceptance in `/metrics`
 
     def __init__(self, checkpoints: dict[str, str] | None = None) -> None:
@@ -135,14 +136,22 @@ class Engine:
 
     def changes(self, asked: Json, retry: Retry, salt: str) -> Json | None:
         """Returns the fields for a retry's seed, penalty and cache. A penalty that the client set is left alone."""
-        penalty = self.penalty(asked, retry.penalty) if retry.penalty else {}
+        penalty = self.penalty(asked, retry.penalty, retry.penalty_reach) if retry.penalty else {}
         bypass = self.bypass(salt) if retry.bypass_cache else {}
         if (retry.penalty and not penalty) or (retry.bypass_cache and not bypass):
             return None
-        return given(seed=retry.seed if self.seeds else None) | penalty | bypass
+        if retry.reasoning_budget and not self.reasoning_budget:
+            return None
+        budget = {self.reasoning_budget: retry.reasoning_budget} if retry.reasoning_budget else {}
+        return given(seed=retry.seed if self.seeds else None) | penalty | bypass | budget
 
-    def penalty(self, asked: Json, level: int) -> Json:
-        wanted = self.penalties[level - 1] if self.penalties else {}
+    def penalty_fields(self, level: int, reach: int | None) -> Json:
+        """Returns a level of `penalties`, whose windows look back over at most `reach` tokens."""
+        fields = self.penalties[level - 1] if self.penalties else {}
+        return fields | {name: min(size, reach) for name, size in fields.items() if reach and name.endswith("last_n")}
+
+    def penalty(self, asked: Json, level: int, reach: int | None = None) -> Json:
+        wanted = self.penalty_fields(level, reach)
         free = {field: value for field, value in wanted.items() if asked.get(field) is None}
         if not wanted or any(field.endswith(("_penalty", "_multiplier")) for field in free):
             return free

@@ -58,10 +58,10 @@ def _changed(request: Request, retry: Retry) -> Request | None:
     path, body = request
     options = body.get("options") or {}
     changes = _Options().changes(options, retry, "")
-    if changes is None:
+    if changes is None or (retry.follow_up and "messages" not in body):
         return None
     options = options | changes | given(num_predict=retry.max_tokens)
-    if retry.follow_up and "messages" in body:
+    if retry.follow_up:
         body = body | {"messages": [*body["messages"], *map(native_message, retry.follow_up)]}
     return Request(path, body | {"options": options} | ({"raw": False} if retry.templated else {}))
 

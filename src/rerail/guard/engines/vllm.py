@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from rerail.guard.engines.engine import RunningUsage, prompt_ending, short_chat, with_prefill
+from rerail.guard.engines.engine import Engine, RunningUsage, prompt_ending, short_chat, with_prefill
 from rerail.guard.engines.server import Server
 from rerail.guard.healing.retries import Prefix
 from rerail.guard.protocol import Probing
@@ -21,6 +21,11 @@ class Vllm(RunningUsage):
     name = "vllm"
     abilities = "continues answers, closes reasoning, bypasses its cache, takes penalties"
     version_at = ("/version", "version")
+    reasoning_budget = "thinking_token_budget"
+
+    def penalty_fields(self, level: int, reach: int | None) -> Json:
+        """Its repetition penalty covers the whole prompt. The frequency penalty counts only new output."""
+        return super().penalty_fields(level, reach) if reach is None else Engine.penalties[level - 1]
 
     def dialect(self, model: str) -> Dialect:
         least_effort = "low" if "gpt-oss" in self.family(model) else "none"
@@ -31,9 +36,10 @@ class Vllm(RunningUsage):
         # The template renders the prefill as history, and no template leaves the reasoning open there.
         if keep.thinking or any(name in f"{self.family(chat.get('model'))}-" for name in _CANNOT_CONTINUE):
             return None
-        trial = with_prefill(short_chat(chat), "Hello there") | _CONTINUE
+        thought = "Pondering" if keep.reasoning else ""  # some templates drop it, and with it the closing tag
+        trial = with_prefill(short_chat(chat), "Hello there", reasoning=thought, reasoning_content=thought) | _CONTINUE
         ending = yield from prompt_ending(server, trial, "/tokenize", "/detokenize")
-        if ending is not None and not ending.endswith("Hello there"):
+        if ending is not None and not (ending.endswith("Hello there") and thought in ending):
             return None
         return with_prefill(chat, keep.content, reasoning=keep.reasoning, reasoning_content=keep.reasoning) | _CONTINUE
 

@@ -2,16 +2,17 @@
 
 from rerail.guard.healing.buffer import ChannelBuffer
 from rerail.guard.healing.failure import Failure
-from rerail.guard.healing.holdback import Delivery, Holdback
+from rerail.guard.healing.holdback import Holdback
 from rerail.guard.healing.judge import ReplyJudge, Span
+from rerail.guard.healing.soundness import start_of_circling
 from rerail.guard.wire.events import End, Frame, Opaque, Text
 
 
 class Attempt:
-    def __init__(self, judge: ReplyJudge, delivery: Delivery, *, hold_all: bool, native: bool) -> None:
-        self.judge = judge
-        self.holdback = Holdback(delivery, hold_all=hold_all, native=native)
-        self._delivery = delivery
+    def __init__(self, judge: ReplyJudge, holdback: Holdback) -> None:
+        self.judge, self.holdback = judge, holdback
+        self._delivery = holdback.delivery
+        self._bad_from: int | None = None  # if that is before the failure's onset
         self._stopped: set[int] = set()
 
     @property
@@ -22,7 +23,7 @@ class Attempt:
     def take(self, frames: list[Frame], now: float) -> None:
         # They are queued before they are read, so that a bug in the reading loses nothing.
         entries: list[tuple[Frame, float, list[Span]]] = [(frame, now, []) for frame in frames]
-        self.holdback.queue.extend(entries)
+        self.holdback.add(entries)
         for frame, _, spans in entries:
             self.judge.read(frame, spans)
         if cuts := self.judge.choices[0].cuts:
@@ -47,8 +48,24 @@ class Attempt:
         cuts = dict.fromkeys(choice.buffers[choice.buffers.index(failed) + 1 :], 0)
         if failure.kind == "runaway":
             return cuts | {failed: failure.onset}
-        cuts[failed] = failed.word_boundary(failure.onset, self.holdback.sent(failed))
+        cuts[failed] = failed.word_boundary(
+            failure.onset if self._bad_from is None else self._bad_from, self.holdback.sent(failed)
+        )
         return cuts | dict.fromkeys(choice.calls.values(), 0)
+
+    @property
+    def failed_buffer(self) -> ChannelBuffer:
+        buffer = self.judge.choices[0].failed_buffer
+        assert buffer
+        return buffer
+
+    @property
+    def bad_from(self) -> int:
+        return self.failure.onset if self._bad_from is None else self._bad_from
+
+    def discard_circling(self) -> None:
+        """Moves the cut back over the loose repetition that led to a loop."""
+        self._bad_from = start_of_circling(self.failed_buffer.text, self.failure.onset)
 
     def good(self) -> list[Text | Opaque]:
         """Returns what is worth keeping of a failed attempt, and has not gone out."""
@@ -60,11 +77,10 @@ class Attempt:
         ours, theirs = (sum(len(p.text) for p in attempt.good() if isinstance(p, Text)) for attempt in (self, other))
         return ours > theirs
 
-    def is_cut_after_a_word(self) -> bool:
-        buffer = self.judge.choices[0].failed_buffer
-        assert buffer
-        text, cut = buffer.text, self.cuts()[buffer]
-        return cut > 0 and not text[cut - 1].isspace() and text[cut : cut + 1].isspace()
+    def space_after(self, kept: str) -> str:
+        """Returns the white space that followed the kept text in this attempt."""
+        after = self.failed_buffer.text.partition(kept[-40:])[2] if kept else ""
+        return after[: len(after) - len(after.lstrip())]
 
     def held_since(self, now: float) -> float:
         return next((arrived for _, arrived, _ in self.holdback.queue), now)

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from rerail.guard.calls.watch import BareCallWatch
 from rerail.guard.detection import Finding, Watch
 from rerail.guard.healing.false_alarms import LenientWatch
+from rerail.guard.healing.novelty import Novelty
 from rerail.guard.wire.events import Channel, Text
 from rerail.guard.wire.logprobs import without_last
 
-LAG = 400  # characters
-_LAG_SHARE = 0.75  # of the text after the opening, so the lag builds up without a standstill
+# Garble is found only some way past its onset, so a long reply stays further behind its newest text.
+_LAG_SHARE, _MOST_LAG = 0.1, 240  # of the text so far, and in characters
 _WORD = re.compile(r"[^\W_]")
 _LONGEST_WORD = 24  # in scripts without spaces, any place will do for a cut
 
@@ -26,17 +27,23 @@ def has_word(text: str) -> bool:
 
 
 class ChannelBuffer:
-    """Feeds text to a detector, and keeps two marks in it.
+    """Feeds text to a detector, and keeps two marks in it. Without a `least_lag` it keeps none, since nothing is held.
 
     Attributes:
-        trusted: The index up to which nothing is suspect.
+        trusted: The index up to which nothing is suspect, or even repeats earlier text.
         released: The index up to which text goes out at once. It also stays behind the newest text.
         whole: Whether the text waits for the end of the reply, as a tool call does.
         noise: Spans that carry nothing, and are dropped.
     """
 
     def __init__(
-        self, watch: Watch | LenientWatch, channel: Channel, *, whole: bool = False, tools: Collection[str] = ()
+        self,
+        watch: Watch | LenientWatch,
+        channel: Channel,
+        *,
+        whole: bool = False,
+        tools: Collection[str] = (),
+        least_lag: int | None = None,
     ) -> None:
         self.watch = watch
         self.channel = channel
@@ -48,7 +55,10 @@ class ChannelBuffer:
         self.finished = False
         self._bare_calls = BareCallWatch(tools) if tools else None  # a call to one of these is held, if it is text
         self._pieces: list[str] = []
-        self._opening_end = 0
+        self._call_at: int | None = None
+        self._novelty = None if least_lag is None or whole else Novelty()
+        self._least_lag = least_lag or 0
+        self._has_opened = False
 
     @classmethod
     def empty(cls) -> "ChannelBuffer":
@@ -59,29 +69,39 @@ class ChannelBuffer:
 
     @property
     def text(self) -> str:
-        return "".join(self._pieces)
+        self._pieces = ["".join(self._pieces)]
+        return self._pieces[0]
+
+    @property
+    def outside_markup(self) -> float:
+        """The index up to which the text can be neither half a marker nor a call."""
+        if self.finished:
+            return math.inf
+        marks = (self.watch.marker_from, self._call_at, self.length)
+        return min(mark for mark in marks if mark is not None)
 
     def feed(self, text: str) -> Finding | None:
         self._pieces.append(text)
-        self.length = trusted = length = self.length + len(text)
+        self.length = length = self.length + len(text)
         try:
             if finding := self.watch.feed(text):
                 return finding
         except Exception:
             self._stop_checking()
-        if self.watch.suspect_from is not None:
-            trusted = self.watch.suspect_from
+        if not self._novelty:
+            return None
+        trusted = self._novelty.feed(text)
         if self._bare_calls:
-            for call_at in (self.watch.call_at, self._bare_calls.feed(text)):
-                if call_at is not None and call_at < trusted:
-                    trusted = call_at
-        if not self._opening_end and trusted == length and has_word(text):
-            self._opening_end = length
+            starts = (self.watch.call_at, self._bare_calls.feed(text))
+            self._call_at = min((start for start in starts if start is not None), default=None)
+        for doubt in (self.watch.suspect_from, self._call_at):
+            if doubt is not None and doubt < trusted:
+                trusted = doubt
         self.trusted = trusted
-        if self._opening_end:  # this runs for every token, and `min` would double its time
-            lag = (length - self._opening_end) * _LAG_SHARE
-            released = length - (lag if lag < LAG else LAG)
-            self.released = released if released < trusted else trusted
+        if self._has_opened:
+            self.released = min(trusted, length - self._least_lag - min(length * _LAG_SHARE, _MOST_LAG))
+        elif trusted == length and has_word(text):  # the first word does not wait
+            self._has_opened, self.released = True, length
         return None
 
     def finish(self, *, truncated: bool) -> Finding | None:
@@ -102,7 +122,7 @@ class ChannelBuffer:
 
     def word_boundary(self, onset: int, sent: int) -> int:
         """Finds the place for a cut: the end of a word. A prefill that ends in a word or a space derails a model."""
-        text = self.text
+        text, last_good = self.text, onset
         if onset > sent and text[onset : onset + 1].isalnum():
             partial = re.search(rf"(?<!\S)\S{{1,{_LONGEST_WORD}}}\Z", text[max(0, onset - 2 * _LONGEST_WORD) : onset])
             onset -= len(partial[0]) if partial else 0
@@ -112,7 +132,8 @@ class ChannelBuffer:
         if cut >= sent:
             return cut
         rest = re.match(rf"\w{{1,{_LONGEST_WORD}}}\b", text[sent:]) if text[sent - 1].isalnum() else None
-        return sent + (rest.end() if rest else 0)
+        word_end = sent + (rest.end() if rest else 0)
+        return min(word_end, last_good) if last_good >= sent else word_end
 
     def edited(self, event: Text, start: int, cut: float) -> Text | None:
         """Returns an event without noise and without what lies past the cut: itself if untouched, None if all gone."""

@@ -14,6 +14,7 @@ from rerail.guard.healing.endings import final_repetition
 from rerail.guard.healing.failure import Failure
 from rerail.guard.healing.false_alarms import LenientWatch, is_false_alarm
 from rerail.guard.healing.policy import Policy
+from rerail.guard.healing.soundness import unsoundness
 from rerail.guard.wire.events import Call, Channel, End, Text
 from rerail.guard.wire.request import ClientRequest
 
@@ -41,6 +42,7 @@ class Choice:
         self.failure: Failure | None = None
         self.failed_buffer: ChannelBuffer | None = None
         self.warning: Failure | None = None  # worth recording, but no reason to act
+        self.own_prose_from: int | None = None  # in a retry of prose, where its own text begins
         self._request, self._policy, self._prompt, self._sent = request, policy, prompt, sent
         self._model = f"{request.model} {policy.checkpoint}".strip()
         self._heals = policy.mode == "heal" and request.choices == 1
@@ -77,7 +79,9 @@ class Choice:
         )
         watch = LenientWatch(new_watch, policy.false_alarms, request.model) if policy.false_alarms else new_watch()
         whole = channel == "tool_args" or (channel == "content" and request.structured)
-        buffer = ChannelBuffer(watch, channel, whole=whole, tools=request.tools if self._heals and not whole else ())
+        tools = request.tools if self._heals and not whole else ()
+        least_lag = policy.least_lag if request.stream and policy.mode != "observe" else None
+        buffer = ChannelBuffer(watch, channel, whole=whole, tools=tools, least_lag=least_lag)
         # A retry is judged together with the text that it continues.
         if self._sent and self._sent[channel] and all(other.channel != channel for other in self.buffers):
             buffer.feed(self._sent[channel])
@@ -88,6 +92,12 @@ class Choice:
             self.warn(buffer, finding.kind, finding.reason, finding.onset)
         elif finding:
             self.fail(buffer, finding.kind, finding.reason, finding.onset, finding.at)
+
+    def check_soundness(self, buffer: ChannelBuffer) -> None:
+        """Holds a retry of prose to a stricter standard than a first attempt."""
+        if self.own_prose_from is not None and buffer.channel == "content":
+            found = unsoundness(buffer.text, self.own_prose_from)
+            self.judge(buffer, found if found and found.kind in self._policy.kinds else None)
 
     def fail(self, buffer: ChannelBuffer, kind: str, reason: str, onset: int, at: int | None = None) -> None:
         if not self.failure and not self._is_marked(buffer, kind, reason, slice(onset, at)):
@@ -111,6 +121,7 @@ class Choice:
         for buffer in self.buffers:
             if not buffer.finished:
                 self.judge(buffer, buffer.finish(truncated=truncated and buffer is last))
+        self.check_soundness(last)
         if end.reason in ("repetition", "abort"):
             copies = 1 if end.reason == "repetition" else _LOOP_COPIES
             self._check_repetition(copies, "the engine ended the reply in a repetition", suspect_from)

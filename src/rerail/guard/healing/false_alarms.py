@@ -79,6 +79,10 @@ class LenientWatch:
     def call_at(self) -> int | None:
         return self._in_whole(self._watch.call_at)
 
+    @property
+    def marker_from(self) -> int | None:
+        return self._in_whole(self._watch.marker_from)
+
     def lower_threshold(self) -> None:
         self._watch.lower_threshold()
 

@@ -8,11 +8,14 @@ from typing import get_args
 
 from rerail.guard.healing.buffer import ChannelBuffer
 from rerail.guard.healing.judge import Piece, Span
+from rerail.guard.healing.policy import Policy
 from rerail.guard.wire.events import Channel, Frame, Opaque, Output, Text
 
-MAX_LAG = 1.8  # seconds; with the time between ticks, 2
 MAX_HOLD = 240  # seconds; coding agents hang up after 300
+_IDLE_AFTER = 0.5  # seconds without a frame, after which all trusted text goes out
+_CATCH_UP = 4  # frames that may go out for each that arrives
 
+Entry = tuple[Frame, float, list[Span]]  # with its time of arrival
 Cuts = Mapping[ChannelBuffer, int]
 
 
@@ -36,24 +39,42 @@ class Delivery:
 class Holdback:
     """The frames of one attempt, in order. They are `native` if they are in the client's API and begin its stream."""
 
-    def __init__(self, delivery: Delivery, *, hold_all: bool, native: bool) -> None:
-        self.queue: deque[tuple[Frame, float, list[Span]]] = deque()  # each with its time of arrival
+    def __init__(self, delivery: Delivery, policy: Policy, *, native: bool) -> None:
+        self.delivery = delivery
+        self.queue: deque[Entry] = deque()
         self.cuts: dict[ChannelBuffer, int] = {}
-        self._delivery, self._hold_all, self._native = delivery, hold_all, native
+        self._hold_all, self._lag, self._native = policy.hold_all, policy.lag, native
+        self._idle_after = _IDLE_AFTER if native else policy.lag
+        self._new_frames = 0  # since the last release
+
+    def add(self, entries: list[Entry]) -> None:
+        self.queue.extend(entries)
+        self._new_frames += len(entries)
 
     def release(self, now: float) -> None:
-        """Delivers the frames at the front of the queue whose time has come."""
-        queue, delivery = self.queue, self._delivery
+        """Delivers the frames at the front of the queue whose time has come.
+
+        Text that was held and is then cleared goes out at a few times the engine's pace, and not in one lump.
+        """
+        queue, delivery = self.queue, self.delivery
+        is_idle = bool(queue) and now - queue[-1][1] >= self._idle_after
+        allowed = _CATCH_UP * self._new_frames or (len(queue) if is_idle else 0)
+        self._new_frames = 0
         while queue:
             frame, arrived, spans = queue[0]
-            waited = now - arrived
+            is_late = now - arrived >= self._lag
             for _, buffer, _, end in spans:
-                trusted = end <= (buffer.released if waited < MAX_LAG else buffer.trusted)
-                if not trusted or buffer.whole or (self._hold_all and not delivery.overdue):
-                    # Half a call must never reach an agent, however long the whole one takes.
-                    if buffer.channel == "tool_args" or not (waited >= MAX_HOLD or (trusted and delivery.overdue)):
-                        return
-                    delivery.overdue = True
+                if buffer.whole or (self._hold_all and not delivery.overdue):
+                    ready = delivery.overdue
+                elif is_late or buffer.finished:
+                    ready = end <= buffer.outside_markup
+                else:
+                    ready = allowed > 0 and end <= (buffer.trusted if is_idle else buffer.released)
+                    allowed -= 1
+                # Half a call must never reach an agent, however long the whole one takes.
+                if buffer.channel == "tool_args" or not (ready or now - arrived >= MAX_HOLD):
+                    return
+                delivery.overdue |= not ready
             self._deliver(frame, spans)
             queue.popleft()
 
@@ -68,13 +89,16 @@ class Holdback:
         self.queue.append((Frame(b""), 0, [(piece, ChannelBuffer.empty(), 0, 0) for piece in pieces]))
 
     def _deliver(self, frame: Frame, spans: list[Span]) -> None:
-        delivery = self._delivery
+        delivery = self.delivery
         if not self._native:
             delivery.rewritten = True
+        pieces: list[Piece] = []
         for event, buffer, start, _ in spans:
+            pieces.append(event)
             if buffer.noise and isinstance(event, Text) and buffer.edited(event, start, math.inf) is not event:
                 delivery.rewritten = True
-        pieces = list(_edited(spans, self.cuts)) if delivery.rewritten else [span[0] for span in spans]
+        if delivery.rewritten:
+            pieces = list(_edited(spans, self.cuts))
         for piece in pieces:
             if isinstance(piece, Text):
                 delivery.pieces[piece.channel].append(piece.text)

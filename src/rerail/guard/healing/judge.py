@@ -11,6 +11,8 @@ from rerail.guard.healing.tokens import TokenCount, estimate
 from rerail.guard.wire.events import Call, Channel, Done, End, Error, Event, Frame, Opaque, Text, Usage
 from rerail.guard.wire.request import ClientRequest
 
+_SOUNDNESS_STRIDE = 64  # characters
+
 Piece = Text | Call | End | Opaque  # what a client is given
 Span = tuple[Piece, ChannelBuffer, int, int]  # a piece, and where it starts and ends in its buffer
 
@@ -92,6 +94,9 @@ class ReplyJudge:
         spans.append((event, buffer, start, start + len(text)))
         if finding := buffer.feed(text):
             choice.judge(buffer, finding)
+        elif choice.own_prose_from is not None and event.channel == "content":
+            if start // _SOUNDNESS_STRIDE < buffer.length // _SOUNDNESS_STRIDE:
+                choice.check_soundness(buffer)
         elif event.channel == "reasoning" and (limit := self._policy.max_reasoning):
             self._reasoning_tokens += tokens / len(self.choices)
             if self._reasoning_tokens > limit:

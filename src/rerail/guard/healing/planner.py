@@ -1,6 +1,6 @@
 """Chooses the retries of one reply, and keeps the record of them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ RETRY_SECONDS = 300  # after the first failure, no retry starts later
 
 
 class RetryPlanner:
-    """Each step is tried once for a channel: a penalty that failed in the reasoning may still help the answer."""
+    """Steps are counted for each channel: one that failed in the reasoning may still help the answer."""
 
     def __init__(self) -> None:
         self.record: list[str] = []  # of every retry that was sent
@@ -20,7 +20,7 @@ class RetryPlanner:
         self.upstream_is_down = False  # or overloaded, so only the fallback is left
         self.denied = False  # the budget has refused a retry
         self._last = Retry()  # each retry builds on the one before
-        self._tried: defaultdict[Channel, set[RetryStep]] = defaultdict(set)
+        self._tried: defaultdict[Channel, Counter[RetryStep]] = defaultdict(Counter)
         self._channel: Channel = "content"
         self._candidates: Iterator[tuple[RetryStep, Retry]] = iter(())
         self._step: RetryStep | None = None
@@ -31,9 +31,10 @@ class RetryPlanner:
         """Lists the retries for a new failure."""
         self._deadline = self._deadline or now + RETRY_SECONDS
         self._channel = situation.failure.channel
-        if situation.failure.kind == "garble":  # a penalty turns a damaged model's loop into salad
-            self._last = replace(self._last, penalty=0)
-        self._candidates = candidates(situation, replace(self._last, keep=keep), self._tried[self._channel])
+        last = replace(self._last, keep=keep, detour=False, follow_up=(), new_turn=False, reasoning_budget=None)
+        if not situation.is_prose_loop:  # a penalty spoils exact text, and turns a damaged model's loop into salad
+            last = replace(last, penalty=0)
+        self._candidates = candidates(situation, last, self._tried[self._channel])
 
     def propose(self, now: float) -> Retry | None:
         """Returns the next retry, or None if no step, time or attempt is left."""
@@ -66,5 +67,5 @@ class RetryPlanner:
 
     def _note(self, entry: str) -> None:
         assert self._step
-        self._tried[self._channel].add(self._step)
+        self._tried[self._channel][self._step] += 1
         self.record.append(entry)

@@ -7,12 +7,15 @@ from rerail.guard.detection import KINDS
 from rerail.guard.healing.false_alarms import FalseAlarm
 
 Mode = Literal["off", "observe", "stop", "heal"]
+DEFAULT_LAG = 30.0
 
 
 @dataclass(frozen=True)
 class Policy:
     mode: Mode = "heal"
     hold_all: bool = False
+    lag: float = DEFAULT_LAG  # the longest that text waits, in seconds
+    least_lag: int = 16  # characters behind the newest, so that a repeat is seen before its start has gone out
     keep_sampling: bool = False
     max_reasoning: int | None = None  # in tokens
     max_repeats: int | None = None  # of a call with the same result, after which the turn ends

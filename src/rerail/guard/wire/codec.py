@@ -28,13 +28,17 @@ class Writer:
         self.ends: list[End] = []  # wait for `finish`, since the last events carry the usage and the note
 
     def write(self, outputs: Iterable[Output]) -> bytes:
-        return b"".join([self._write_one(output) for output in outputs])
-
-    def _write_one(self, output: Output) -> bytes:
-        match output:
-            case Frame():
+        data = []
+        for output in outputs:
+            if isinstance(output, Frame):
                 self.follow(output)
-                return output.raw
+                data.append(output.raw)
+            else:
+                data.append(self._write_own(output))
+        return b"".join(data)
+
+    def _write_own(self, output: Text | Call | End | Opaque | Ping | Finish | Fail) -> bytes:
+        match output:
             case Text():
                 return self.text(output)
             case Call():

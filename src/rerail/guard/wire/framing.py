@@ -13,7 +13,8 @@ MAX_FRAME = 32 * 2**20
 DONE = b"data: [DONE]\n\n"
 _DATA_LINE = re.compile(rb"^data:(.*)", re.MULTILINE)
 _END_OF_EVENT = re.compile(rb"(\n\r?\n)")
-_CR, _LF = b"\r\n"
+_END_OF_LINE = re.compile(rb"(\n)")
+_LF = ord("\n")
 
 
 class Reader:
@@ -23,6 +24,7 @@ class Reader:
 
     def __init__(self) -> None:
         self.unread = bytearray()  # received, and in no frame yet
+        self._end = _END_OF_LINE if self.json_lines else _END_OF_EVENT
 
     def parse(self, raw: bytes, payload: bytes) -> Frame:
         raise NotImplementedError
@@ -32,16 +34,16 @@ class Reader:
 
     def feed(self, chunk: bytes) -> list[Frame]:
         """Returns the frames that a piece of the stream completes."""
-        searched = max(0, len(self.unread) - 2)
+        searched = len(self.unread) - 2
         self.unread += chunk
-        frames = []
-        if _LF in chunk and (self.json_lines or _END_OF_EVENT.search(self.unread, searched)):
-            *messages, rest = self._split(bytes(self.unread))
-            frames = [self._frame(message) for message in messages]
-            self.unread[:] = rest
-        if len(self.unread) > MAX_FRAME:
-            frames.append(_unreadable(bytes(self.unread)))
-            self.unread.clear()
+        if searched < 0 or self._end.search(self.unread, searched):  # a long message is split only once
+            pieces = self._end.split(bytes(self.unread))
+            frames = list(map(self._frame, pieces[:-1:2], pieces[1::2]))
+            self.unread[:] = pieces[-1]
+            return frames
+        if len(self.unread) <= MAX_FRAME:
+            return []
+        frames, self.unread = [_unreadable(bytes(self.unread))], bytearray()
         return frames
 
     def close(self) -> list[Frame]:
@@ -56,17 +58,8 @@ class Reader:
         except msgspec.DecodeError:
             return _unreadable(body)
 
-    def _split(self, data: bytes) -> list[bytes]:
-        """Splits data into messages, each with its end, and the rest."""
-        if self.json_lines or _CR not in data:
-            end = b"\n" if self.json_lines else b"\n\n"
-            *messages, rest = data.split(end)
-            return [*(message + end for message in messages), rest]
-        pieces = _END_OF_EVENT.split(data)
-        return [*(message + end for message, end in zip(pieces[::2], pieces[1::2], strict=False)), pieces[-1]]
-
-    def _frame(self, raw: bytes) -> Frame:
-        payload = raw.strip() if self.json_lines else _payload(raw.rstrip())
+    def _frame(self, message: bytes, end: bytes) -> Frame:
+        raw, payload = message + end, message.strip() if self.json_lines else _payload(message)
         try:
             return self.parse(raw, payload) if payload else Frame(raw)
         except msgspec.DecodeError:

@@ -115,8 +115,10 @@ class ChatWriter(_ChunkWriter):
         self._indices: dict[tuple[int, int], Json] = {}  # while folding, the latest call by choice and index
 
     def follow(self, frame: Frame) -> None:
+        if not self._without_role:
+            return
         super().follow(frame)
-        if self._without_role and b'"role"' in frame.raw and not frame.unreadable:
+        if b'"role"' in frame.raw and not frame.unreadable:
             choices = next(objects(frame.raw), {}).get("choices") or ()
             self._without_role -= {choice.get("index", 0) for choice in choices}
 
