@@ -55,6 +55,13 @@ async def test_a_copy_is_rewound_without_a_penalty_and_comes_out_whole(guarded, 
     assert (got.content, got.note["retries"]) == (FILE, ["rewound"]) and not any(map(has_penalty, setup.seen))
 
 
+async def test_a_rewind_takes_back_the_loops_first_copy_and_nothing_more(guarded):
+    good = FILE[: FILE.index(LINE) + len(LINE)]
+    setup = await guarded(Reply(good + "\n    # Let me check that." * 80), copies)
+    got = await say("chat", setup.url, COPY, stream=False)
+    assert (got.content, setup.seen[1].prefill["content"]) == (FILE, good)
+
+
 @pytest.mark.parametrize(
     ("reply", "asking"),
     [(LOOPING_COPY, {"prompt": COPY}), (LOOPS, {"tools": WEATHER}), (Reply(reasoning=THOUGHT + TWO_LINES * 99), {})],

@@ -227,7 +227,7 @@ class Choice:
         if error is None:
             self._check_repetition(_FLOOD_TOKENS, "the engine gave up on a flood of one token", last.watch.suspect_from)
         elif "\ufffd" in error and "garble" in self._policy.kinds:
-            onset = int(min(last.trusted, last.length))
+            onset = last.length if last.watch.suspect_from is None else last.watch.suspect_from
             self.fail(last, "garble", "the engine failed on bytes that are not UTF-8", onset)
 
     def _check_repetition(self, least_copies: int, reason: str, suspect_from: int | None) -> None:

@@ -10,6 +10,7 @@ from rerail.guard.healing.holdback import Delivery
 from rerail.guard.healing.retries import Prefix
 from rerail.guard.wire.events import Channel, Opaque, Text
 
+_LONGEST_REWIND = 600  # characters
 _SAME_ENDINGS = (24, 12)  # characters in which a shortened prefill ends as the sent text does
 
 
@@ -69,3 +70,11 @@ def rest_of_sentence(failed: Attempt) -> str:
     cut = failed.cuts()[buffer]
     rest = re.match(r"[^\n.!?。]{0,200}(?:[.!?。]|(?=\n))", buffer.text[max(0, cut - 1) : cut + 202])
     return rest[0][1:] if rest and cut else ""
+
+
+def first_copy(failed: Attempt) -> int:
+    """A loop's onset is the start of its second copy. Returns the start of the first, or else the onset."""
+    text, onset = failed.failed_buffer.text, failed.failure.onset
+    opening = text[onset : onset + _SAME_ENDINGS[0]]
+    start = text.rfind(opening, max(0, onset - _LONGEST_REWIND), onset + len(opening) - 1)
+    return onset if start < 0 else start

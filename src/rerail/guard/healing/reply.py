@@ -10,7 +10,7 @@ from rerail.guard.healing.continuation import ContinuationCheck, ends_a_sentence
 from rerail.guard.healing.failure import Incident, advice
 from rerail.guard.healing.holdback import Delivery, Holdback
 from rerail.guard.healing.judge import ReplyJudge
-from rerail.guard.healing.kept import KeptText, rest_of_sentence
+from rerail.guard.healing.kept import KeptText, first_copy, rest_of_sentence
 from rerail.guard.healing.planner import RetryPlanner
 from rerail.guard.healing.policy import Policy
 from rerail.guard.healing.retries import Prefix, Retry, Situation
@@ -102,7 +102,9 @@ class GuardedReply:
         if self._request.structured:  # a grammar cannot be resumed
             keep = replace(keep, content="")
         shown = Prefix(self._kept.sent("reasoning"), self._kept.sent("content"))
-        situation = Situation(self._request, self._policy, failure, shown, self._exact, rest_of_sentence(attempt))
+        situation = Situation(
+            self._request, self._policy, failure, shown, self._exact, rest_of_sentence(attempt), first_copy(attempt)
+        )
         self.planner.plan(situation, keep, now)
         return True
 

@@ -11,7 +11,6 @@ from rerail.guard.healing.policy import Policy
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import ClientRequest
 
-_REWIND = 400  # characters before the cut that are written again, if they have not gone out
 _SHORT_PROMPT = 400  # characters; a longer one has names and facts that the reply may need
 _SECOND_THOUGHT = 1024  # tokens of reasoning, for an engine that can only close it by a budget
 _GO_ON = 'Your last message was cut off. Write the rest of it, and nothing else. Begin with its last words: "{}"'
@@ -64,6 +63,7 @@ class Situation:
     sent: Prefix  # what the client has
     exact: bool  # the text is a call, code, figures or a copy, which a penalty would spoil
     rest_of_sentence: str  # from the cut on
+    first_copy: int  # where a loop's first copy begins
 
     @property
     def is_prose_loop(self) -> bool:
@@ -98,7 +98,7 @@ def bypass_cache_of_history(now: Situation, retry: Retry) -> Retry | None:
 
 
 def rewind(now: Situation, retry: Retry) -> Retry | None:
-    """Has the text that has not gone out written again, since the loop's first copy may be wrong too.
+    """Goes back to the loop's first token, as far as that has not gone out: the first copy may be wrong too.
 
     It is tried even when greedy: an engine's numbers vary with its batch, and nothing else is as harmless.
     """
@@ -106,8 +106,9 @@ def rewind(now: Situation, retry: Retry) -> Retry | None:
         return None
     text = retry.keep.content
     if now.failure.channel == "content":
-        word_end = re.compile(r"^|(?<=\S)\s|\Z").search(text, max(len(now.sent.content), len(text) - _REWIND))
-        text = text[: word_end.start() if word_end else None]
+        word_ends = [0, *(word.end() for word in re.finditer(r"\S+", text)), len(text)]
+        before_loop = max(end for end in word_ends if end <= now.first_copy)
+        text = text[: min(end for end in word_ends if end >= max(before_loop, len(now.sent.content)))]
     return replace(retry, change="rewound", keep=replace(retry.keep, content=text), seed=_new_seed(now, retry))
 
 
