@@ -89,8 +89,15 @@ async def test_a_stuck_agent_gets_a_note_that_its_client_never_sees(guarded, api
 @both_ways
 @pytest.mark.parametrize(
     "second",
-    [Reply("Again.", calls=[PARIS]), Reply(GOOD + LOOP), Reply(GOOD, dies="reset"), Reply("no", status=400), Reply()],
-    ids=["insists", "loops", "dies", "refused", "empty"],
+    [
+        Reply("Again.", calls=[PARIS]),
+        Reply(GOOD + LOOP),
+        Reply(GOOD, dies="reset"),
+        Reply("no", status=400),
+        Reply(),
+        Reply("This call was not run. You have"),
+    ],
+    ids=["insists", "loops", "dies", "refused", "empty", "recites"],
 )
 async def test_if_the_retry_is_no_better_the_first_reply_goes_out_as_it_came(guarded, post, stream, second):
     first = Reply(LOOK, calls=[PARIS])

@@ -180,6 +180,8 @@ OPENER = re.compile(
 )
 """Finds where calls may begin. Those with no markup, in the group `bare`, begin a line."""
 
+RESULT_OPENER = re.compile(r"[<\[][\w|｜▁]{0,12}?(?:response|result|observation|output)", re.I)
+
 
 def read_calls(text: str, at: int) -> Iterator[Written]:
     """Yields the calls from an index on. Raises `ValueError` at anything else before the end of the text."""

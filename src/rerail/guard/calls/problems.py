@@ -12,6 +12,7 @@ from rerail.guard.calls.stuck import REPEATS, Repeats, repeats_of
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import function_call, given
 
+NOT_RUN = "This call was not run"  # how every note begins
 _QUOTED = 300  # characters of arguments or of a result in a note
 _LONGEST_NAME = 80
 
@@ -46,7 +47,7 @@ def stuck(calls: Sequence[ToolCall], messages: Sequence[Json], max_repeats: int 
 
 
 def _nudge(repeats: Repeats) -> str:
-    lines = [f"This call was not run. You have already done the following {repeats.times} times, with the same result:"]
+    lines = [f"{NOT_RUN}. You have already done the following {repeats.times} times, with the same result:"]
     for turn in repeats.cycle:
         lines += [f"Call: {call.name} {_shortened(call.arguments)}" for call in turn.calls[:3]]
         lines += [f"Result: {_shortened(result) or '(empty)'}" for result in turn.results[:3]]
@@ -79,8 +80,8 @@ def unusable(found: TextCalls, offer: Offer) -> Problem | None:
 
 def _correction(call: ToolCall, error: str) -> str:
     if not error:
-        return "This call was not run, because another in the same turn is not valid. Make it again with that one."
-    return f"This call was not run: {error}.\nYou wrote: {_shortened(call.arguments)}\nCorrect it and try again."
+        return f"{NOT_RUN}, because another in the same turn is not valid. Make it again with that one."
+    return f"{NOT_RUN}: {error}.\nYou wrote: {_shortened(call.arguments)}\nCorrect it and try again."
 
 
 def _shortened(text: str) -> str:

@@ -6,6 +6,7 @@ from functools import partial
 
 from rerail.guard import masking
 from rerail.guard.calls.call import Offer, ToolCall
+from rerail.guard.calls.formats import RESULT_OPENER
 from rerail.guard.calls.problems import Problem, follow_up, new_call_id
 from rerail.guard.calls.review import Review, Reviewer
 from rerail.guard.detection import Finding, Prompt, Watch, detect
@@ -173,7 +174,9 @@ class Choice:
     def recover_before_runaway(self) -> None:
         """A model whose call is not taken up often goes on to invent its result."""
         buffer, failure = self.failed_buffer, self.failure
-        if buffer and failure and self._heals and self._request.tools and not self.calls:
+        if not (buffer and failure and self._heals and self._request.tools) or self.calls:
+            return
+        if RESULT_OPENER.match(buffer.text, failure.onset):
             review = self._reviewer().of_text(buffer.text[: failure.onset], allows_bare=False)
             if review.recovered and not (review.problem and review.problem.last_word):
                 self.review = review

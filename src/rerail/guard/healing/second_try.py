@@ -3,6 +3,7 @@
 The retry is held whole, so that the first reply can still go out as it came.
 """
 
+from rerail.guard.calls.problems import NOT_RUN
 from rerail.guard.healing.attempt import Attempt
 from rerail.guard.healing.holdback import Delivery
 from rerail.guard.healing.judge import Piece
@@ -14,6 +15,8 @@ def is_better(retry: Attempt, first: Attempt) -> bool:
     choice = retry.judge.choices[0]
     if choice.failure or choice.review.problem or not choice.end or choice.end.cut_short:
         return False
+    if any(NOT_RUN in buffer.text for buffer in choice.buffers if buffer.channel == "content"):
+        return False  # a weak model recites the note, which must stay out of the client's history
     return bool(choice.review.calls) or first.failure.kind == "repeated-call"
 
 
