@@ -71,12 +71,25 @@ def test_a_log_alone_tells_the_model_and_the_settings(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("launch", "id"),
+    [
+        ("vllm serve meta-llama/Llama-3.1-8B", "base-model"),
+        ("vllm serve Qwen/QwQ-32B", "parser"),
+        ("vllm serve openai/gpt-oss-20b --kv-offloading-backend lmcache", "prefix-cache"),
+    ],
+)
+def test_a_launch_gets_its_lead_without_the_files(tmp_path, launch, id):
+    assert id in ids(tmp_path, launch=launch)
+
+
+@pytest.mark.parametrize(
     "launch",
     [
         "vllm serve Qwen/Qwen3-8B --enable-auto-tool-choice --tool-call-parser hermes",
         "vllm serve Qwen/Qwen3-Next-80B-A3B-Instruct --enable-auto-tool-choice --tool-call-parser hermes",
         "vllm serve Qwen/Qwen3.5-27B --tool-call-parser qwen3_coder",
-        "vllm serve deepseek-ai/DeepSeek-R1-Distill-Qwen-7B --dtype half",
+        "vllm serve deepseek-ai/DeepSeek-R1-Distill-Qwen-7B --dtype half --reasoning-parser deepseek_r1",
+        "vllm serve meta-llama/Llama-3.1-8B-Instruct",
         "sglang serve --model-path Qwen/Qwen3-32B --attn-dp-size 1",
         "llama-server -m Llama-3.1-8B-Instruct-Q4_K_M.gguf --dry-multiplier 0 -c 8192",
     ],

@@ -123,7 +123,8 @@ def test_launch_checks(tmp_path, launch, expected):
 
 def test_report_d_gets_its_warnings_from_the_command_alone(tmp_path):
     fixes = {(cause.id, cause.fix) for cause in causes(tmp_path, launch=GEMMA)}
-    assert {id for id, _ in fixes} == {"overflow-fp16", "base-model", "bos", "kernels", "setting-ignored"}
+    of_fp8_on_loading = {"kernels", "weight-quantization"}
+    assert {id for id, _ in fixes} == {"overflow-fp16", "base-model", "bos", "setting-ignored", *of_fp8_on_loading}
     assert ("overflow-fp16", "--dtype bfloat16") in fixes
     assert ("setting-ignored", "Write VLLM_ALLOW_LONG_MAX_MODEL_LEN=1, or drop it.") in fixes
 
