@@ -24,7 +24,7 @@ FAILURES = {
 PIECES = [
     *"""<| |> < > [ ] = # ` ``` ~~~ " ' \\ \\n \\u00 . : user assistant system final to =functions. User: Assistant:
     Q: A: <|im_end|> <|im_start|> <|end|> <|start|> <|channel|> </s> [INST] <think> </think> <tool_call>
-    </tool_call> <pad> <unused 7> Ġ the 好 0,""".split(),
+    </tool_call> thought Human: call: f{ <ctrl <pad> <unused 7> Ġ the 好 0,""".split(),
     *(" ", "\n", "\n", "\n\n", "\ud800", "\x00", "### Instruction:", "Is that all there is?", ANSWER),
     *(MIXED_SALAD[:300], SOUP[:300], " " * 210, "So it goes on and on. " * 7),
 ]

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from random import Random
 
 import pytest
@@ -113,3 +114,73 @@ def test_scripts_glued_from_a_few_pieces_are_garble():
     starts, middles = ["zx", "Ж", "的", "ing", "});", "ك", "_ptr", "한"], ["qe", "中", "ß", "()", "ы", "99"]
     words = (rng.choice(starts) + rng.choice(middles) + chr(rng.randint(0x4E00, 0x6000)) for _ in range(400))
     assert detect(" ".join(words)).kind == "garble"
+
+
+SENTENCES = PROSE[len(ANSWER) :]
+TOKENS = re.findall(r" ?\w{1,5}|\W", SENTENCES)
+PHRASES = re.findall(r"(?: \S+){4}", SENTENCES)
+DAMAGED = {
+    "every token twice": "".join(token * 2 for token in TOKENS),
+    "some tokens thrice": "".join(token * Random(n).choice((1, 2, 3)) for n, token in enumerate(TOKENS)),
+    "every chunk twice": "".join(phrase * 2 for phrase in PHRASES),
+    "chinese tokens twice": "".join(
+        word * 2 for word in "今天 天气 很好 我们 一起 出去 散步 然后 回家 做饭 晚上 早点 休息".split() * 2
+    ),
+    "no spaces": SENTENCES.replace(" ", ""),
+    "a space after each token": " ".join(TOKENS),
+    "split words": " ".join(token.strip() for token in TOKENS),
+    "utf-8 as windows-1252": HEALTHY["finnish"].encode().decode("cp1252"),
+    "digits and brackets": salad([*"0123458]]}}[{", "[1]", "[2]"], glue=("",)),
+    "digits and fillers": salad([*"0123(:.,", *"the of to in a and for is that".split() * 2], glue=(" ",)),
+    "spaced signs": salad([*"01234568/-&.%(,*"], glue=(" ",)),
+    "blank lines": "".join(word + "\n" * Random(word).randint(1, 9) for word in WORDS),
+}
+
+
+@pytest.mark.parametrize("lead", ["", ANSWER, ANSWER + HEALTHY["word list"] + ". "], ids=len)
+@pytest.mark.parametrize("damaged", DAMAGED.values(), ids=DAMAGED)
+def test_damaged_text_is_garble_and_the_sound_start_is_kept(lead, damaged):
+    finding = judge(lead + damaged)
+    assert finding.kind == "garble"
+    assert len(lead) - 130 < finding.onset < len(lead) + 130
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text"),
+    [
+        ("Double each word.", DAMAGED["every token twice"]),
+        ("Write it with no spaces.", DAMAGED["no spaces"]),
+        (f"Shorten this: {DAMAGED['split words'].upper()}", DAMAGED["split words"]),
+        ("", "We had had enough, and I, I knew that that was it. No, no, no, it is very, very late. Bye bye."),
+        ("", "U U R R F F L L B B D D U U L L F F R R D D B B U U F F"),
+        ("", "Anak-anak bermain kupu-kupu, orang-orang jalan-jalan, ibu-ibu masak sayur-sayur pagi-pagi, hati-hati."),
+        ("", "See https://example.org/documentation/internationalization/troubleshooting,configuration.html"),
+        ("", "firstname,lastname,streetaddress,postalcode,countryofresidence,telephonenumber,dateofbirth"),
+        ("", "Attention : il pleut ! Veux-tu sortir ? Non ; je reste ici , au chaud ."),
+        ("", json.dumps([[n, [n % 7, {"a": n}]] for n in range(0, 900, 13)], separators=(",", ":"))),
+    ],
+    ids=range(10),
+)
+def test_text_that_only_resembles_damage_is_healthy(prompt, text):
+    assert judge(text, prompt=prompt) is None
+
+
+def test_a_chain_of_scraps_is_garble_only_at_a_token_limit():
+    text = ANSWER + "-".join(Random(0).choices("ikoeja", k=60))
+    assert judge(text) is None
+    assert judge(text, truncated=True).kind == "garble"
+
+
+@pytest.mark.parametrize(
+    ("text", "stray"),
+    [
+        ("The valve lets the pressure slowly 下降 before the round begins again.", "下降"),
+        ("The valve lets the presдавление fall, and the round begins again.", "давление"),
+        ("The valve lets the pressure fall, and the round begins again.ꦥ", "ꦥ"),
+        ("The part is called a valve (阀门), and it is about 5μm wide.", None),
+    ],
+)
+def test_a_word_in_a_stray_script_is_reported_only_on_request(text, stray):
+    assert judge(text) is None
+    finding = judge(text, kinds=["stray"])
+    assert (finding and (finding.kind, finding.onset)) == (stray and ("stray", text.index(stray)))

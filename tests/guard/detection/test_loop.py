@@ -1,4 +1,5 @@
 import json
+from itertools import accumulate
 from random import Random
 
 import pytest
@@ -219,3 +220,57 @@ def test_a_lower_threshold_shortens_a_suspicion_and_does_nothing_without_one():
     late.feed(text[:300])
     late.lower_threshold()
     assert late.feed(text[300:]).at < early.feed(text).at == detect(text).at
+
+
+def cues(lines):
+    starts = list(accumulate(Random(0).choices((1.5, 2.25, 3.75), k=len(lines) + 1), initial=10))
+    return "".join(f"[{starts[n]:.2f}s -> {starts[n + 1]:.2f}s] {line}\n" for n, line in enumerate(lines))
+
+
+COUNTS = {
+    "one subtitle": cues(["Thank you."] * 40),
+    "two subtitles": cues(["Well.", "And then?"] * 20),
+    "empty list": "".join(f"{n}.\n" for n in range(3, 700)),
+    "numbers": ", ".join(map(str, range(0, 4000, 6))),
+    "deeper sections": "".join(f"2{'.1' * n}.\n\n" for n in range(1, 50)),
+    "marching boxes": "["
+    + "".join(f'{{"box": [{14 * n}, 35, {14 * n + 14}, 71], "is": "car"}},\n' for n in range(130)),
+}
+
+
+@pytest.mark.parametrize("text", COUNTS.values(), ids=COUNTS)
+def test_text_in_which_only_numbers_change_is_a_loop(text):
+    finding = judge(f"{ANSWER}\n{text}")
+    assert finding.kind == "loop"
+    assert len(ANSWER) - 10 <= finding.onset < len(ANSWER) + 250
+
+
+@pytest.mark.parametrize(
+    ("prompt", "text"),
+    [
+        ("Count from 1 to 2,000.", "\n".join(map(str, range(1, 2001)))),
+        ("Count to a thousand.", " ".join(map(str, range(1, 1001)))),
+        ("", ", ".join(str(Random(n).randrange(9999)) for n in range(900))),
+        ("Transcribe it.", cues([f"The {word}." for word in WORDS])),
+    ],
+    ids=range(4),
+)
+def test_a_count_on_request_and_new_data_are_never_suspect(prompt, text):
+    detector = Detector(prompt=prompt)
+    for start in range(0, len(text), 64):
+        assert detector.feed(text[start : start + 64]) is None
+        assert detector.suspect_from is None
+    assert detector.finish(truncated=True) is None
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [f"{article} gentle {noun}, " for article in ("a", "an") for noun in ("lull", "gale", "breeze", "sigh")],
+        ["D ", "Do ", "DO ", "Doe ", "do ", "Does ", "Don "],
+    ],
+)
+def test_high_sensitivity_also_finds_loose_circling(pieces):
+    text = ANSWER + "".join(Random(0).choices(pieces, k=200))[:320]
+    assert judge(text) is None
+    assert judge(text, sensitivity="high").kind == "loop"

@@ -80,6 +80,12 @@ def test_users_can_add_markers():
         "\n\nUser: And in French?\nAssistant: Bonjour !",
         "\n\n### Instruction:\nName a fruit.\n\n### Response:\nA pear.",
         "\nHuman:",
+        "\n\nHuman: yes, go ahead and do it",
+        "Human: Write a poem about the sea.",
+        "### Human: Can I freeze it",
+        "\n\nuserOui, deux places pour demain.",
+        "\nuser 明日の天気を教えてください",
+        "assistantSure, here is more.",
     ],
 )
 def test_an_invented_turn_without_markers_is_a_runaway(tail):
@@ -109,6 +115,15 @@ def test_a_prompt_in_a_plain_format_leaves_one_turn_to_fill():
         "Here is an example.\n\nUser: Where is my parcel?\nAssistant: Let me look.",
         "Quiz time.\nQ: What is 2 + 2?\nA: 4\nQ: And 3 + 3?\nA: 6",
         "<think>\nA greeting, so I greet back.\n</think>\n\nHello!",
+        "Is it set?\nuserName: the name that they log in with",
+        "It failed.\n\nuserId is missing from the body.",
+        "Title: It crashes.\n\nUser: anyone with a theme\n\nSteps: open a note, and then what?",
+        "Call this.assistantReply() or restart homeassistant\n\nThen wait.",
+        "thought\nbought\nbrought",
+        "thoughts on this are mixed, I would say.",
+        "Plumber\ncall: 555 0142",
+        "<thought>\nA greeting.\n</thought>\nHello!",
+        "Like so:\n```\n<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant",
         "Il-ġurnata t-tajba minn Ġużeppi u Ġanni.",
     ],
 )
@@ -157,6 +172,8 @@ def test_a_leak_is_reported_at_the_end_and_stops_nothing(markup):
         ("<|start_header_id|>assistant<|end_header_id|>\n\nHi.", "Hi."),
         ("<|user|><|assistant|>\nHi.", "Hi."),
         ("assistant\nHi.", "Hi."),
+        ("thought\nthought\nIt opens at six.", "It opens at six."),
+        ("thoughtIt opens at six.", "It opens at six."),
         ("One<pad> two<|reserved_special_token_3|>.", "One two."),
         ("Hi.<|im_end|>\n", "Hi."),
         ("Hi.</think> There.", "Hi.</think> There."),
@@ -194,3 +211,23 @@ def test_a_quoted_call_is_no_call():
     watch = Watch()
     assert stream(watch, "Wrap it in `<tool_call>` tags.", 3) is None
     assert watch.call_at is None
+
+
+@pytest.mark.parametrize(
+    "markup",
+    ["<｜｜DSML｜｜invoke", "<|DSML|invoke", "[TOOL_CALL]{", " call:lamp{on:1}", "<ctrl46>", "<thought>", "◁/think▷"],
+)
+def test_other_spellings_of_calls_and_thoughts_are_leaks(markup):
+    assert judge(HELLO + markup + PROSE).kind == "leak"
+
+
+def test_the_end_of_one_argument_inside_another_is_a_leak():
+    arguments = json.dumps({"city": "Oslo</arg_value>\n<arg_key>days"})
+    assert judge(arguments, channel="tool_args").onset == arguments.index("<")
+    assert judge(arguments, channel="tool_args", prompt="Parse </arg_value> too.") is None
+
+
+def test_a_fence_that_is_never_closed_hides_no_runaway():
+    code = "```python\nprint(1)"
+    assert judge(f"{code}<|im_end|>\nTell me a joke.").onset == len(code)
+    assert judge(f"{code}<|im_end|>\nTell me a joke.\n```") is None

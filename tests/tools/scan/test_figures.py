@@ -1,6 +1,6 @@
 import pytest
 
-from rerail.tools.logs.fragments import first_fragment
+from rerail.guard.detection.stray import first_fragment
 from tests.texts import CHINESE, GOOD
 from tests.tools.scan.logs import LOOPING, chat_reply, lines, rerail, scanned
 

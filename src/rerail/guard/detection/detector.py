@@ -1,13 +1,16 @@
-"""The streaming detector, which runs the rules of all four kinds over one text."""
+"""The streaming detector, which runs the rules of every kind over one text."""
 
 from collections.abc import Collection, Iterable
 
-from rerail.guard.detection.finding import KINDS, Finding
+from rerail.guard.detection.finding import ALL_KINDS, KINDS, Finding
 from rerail.guard.detection.garble import Garble
+from rerail.guard.detection.garble.damage import Damage
 from rerail.guard.detection.loop import Loop
 from rerail.guard.detection.markup import Markup
+from rerail.guard.detection.markup.leak import ArgumentLeak
 from rerail.guard.detection.markup.markers import lexicon_for
 from rerail.guard.detection.prompt import Prompt
+from rerail.guard.detection.stray import Stray
 
 # Factors on the evidence that a loop or garble needs. A false alarm in tool arguments loses the whole call.
 _SENSITIVITY_FACTOR = {"low": 2.0, "normal": 1.0, "high": 0.6}
@@ -33,7 +36,7 @@ class Detector:
         prompt: System, user and tool-result text, with the user's request last. Never earlier replies.
         model: The model's name, which settles markers that end a turn in one family only.
         markers: Further strings that end a turn.
-        kinds: The kinds of failure to look for.
+        kinds: The kinds of failure to look for. `"stray"` is not among them by default.
         sensitivity: `"low"`, `"normal"` or `"high"`: how soon a loop or garble is confirmed.
     """
 
@@ -55,7 +58,7 @@ class Detector:
         _check("sensitivity", sensitivity, SENSITIVITIES)
         wanted = frozenset([kinds] if isinstance(kinds, str) else kinds)
         for kind in wanted:
-            _check("kind", kind, KINDS)
+            _check("kind", kind, ALL_KINDS)
         added = (markers,) if isinstance(markers, str) else tuple(markers)
         if not all(isinstance(marker, str) and marker.strip() for marker in added):
             raise ValueError(f"markers must be strings that are not blank, not {added!r}")
@@ -64,8 +67,13 @@ class Detector:
         lexicon = lexicon_for(model, added)
         threshold_factor = _SENSITIVITY_FACTOR[sensitivity] * _CHANNEL_FACTOR[channel]
         self._loop = Loop(context, threshold_factor)
-        rules: dict[str, Loop | Garble] = {"loop": self._loop, "garble": Garble(context, threshold_factor)}
-        self._rules = [rule for kind, rule in rules.items() if kind in wanted]
+        self._rules: list[Loop | Garble | Damage | ArgumentLeak | Stray] = [self._loop] if "loop" in wanted else []
+        if "garble" in wanted:
+            self._rules += [Garble(context, threshold_factor), Damage(context, threshold_factor)]
+        if "leak" in wanted and channel == "tool_args":
+            self._rules.append(ArgumentLeak(context))
+        if "stray" in wanted:
+            self._rules.append(Stray(context))
         self._markup = Markup(lexicon, context, channel, wanted, keeps_noise=self._keeps_noise)
         self._reads_markup = channel != "tool_args"  # there, markers are data
         self._openers = lexicon.openers if self._reads_markup else frozenset()
@@ -90,7 +98,7 @@ class Detector:
     def finish(self, truncated: bool = False) -> Finding | None:
         """End the text, with `truncated` if a token limit cut it.
 
-        Returns a suspicion that is now confirmed, else the first leak, else None.
+        Returns a suspicion that is now confirmed, else the first leak or stray, else None.
         """
         if not self._finished:
             rest = self._pending[self._lexed :] if self._reads_markup else ""

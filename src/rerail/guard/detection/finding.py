@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 KINDS = ("loop", "garble", "runaway", "leak")
+"""The kinds that are looked for unless others are named."""
+ALL_KINDS = (*KINDS, "stray")
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,7 +12,7 @@ class Finding:
     """A failure in a reply. Positions count characters of the text that was fed."""
 
     kind: str
-    """`"loop"`, `"garble"`, `"runaway"` or `"leak"`."""
+    """`"loop"`, `"garble"`, `"runaway"`, `"leak"` or, only on request, `"stray"`."""
     onset: int
     """Where the text went bad: `text[:onset]` is worth keeping."""
     at: int

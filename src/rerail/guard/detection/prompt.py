@@ -37,7 +37,14 @@ NONSENSE = re.compile(
     r"|\b(?:in gibberish|keyboard.?s?mash\w*|zalgo|glossolalia|unscramble|stream.of.consciousness"
     r"|(?:no|without(?: any)?|remove(?: all| the){0,2}) (?:punctuation|spaces|stop.?words)|без знаков препинания"
     r"|space.separated (?:list|words|keywords|tags)|(?:(?:key)?words|tags)\b[^.\n]{0,60} separated by (?:a )?spaces?)\b"
+    r"|\b(?:(?:double|repeat) (?:each|every) word|(?:each|every) word twice)\b"
     r"|бессмыслицу|(?:生成|写|来)(?:一[些段串]|点)乱码|文字化け.{0,12}(?:作っ|書い|生成)|不[加要带用]标点"
+)
+ODD_SPELLING = re.compile(
+    r"\b(?:stutter|stammer|stotter|bégai|tartamud|заик|reduplicat|syllab|silben|sílaba|слог|tokeni[sz]|mojibake|cipher"
+    r"|(?:de|en)crypt|scriptio|spac(?:e|es|ing) (?:between|after|before)|tongue.twister|brainfuck"
+    r"|(?:ohne|sans|sin|без) (?:leerzeichen|espaces?|espacios|пробелов)|(?:blank|empty) lines|latin-?1|1252)"
+    r"|叠词|疊詞|重叠|结巴|口吃|分词|分詞|空格|分かち書き|畳語|オノマトペ|擬[音態]語"
 )
 ROLES = re.compile(
     r"\b(?:roles|(?:kinds?|types?) of messages?|message (?:role|type)s?|chat (?:api|completions?)|ролей|роли|rollen"
@@ -63,7 +70,7 @@ _EACH = re.compile(
 )
 _ITEM_LINE = re.compile(r"^ {0,2}[^\s}\]#`].*+(?<![{;:])$", re.MULTILINE)
 _ITEM_COUNT = re.compile(
-    r"(?<![\w.,:/-])(?!19\d\d|20\d\d)(\d{1,4}) (?!words|char|years|wört|palab|mots|parol|слов)[^\W\d]{3}"
+    r"(?<![\w.,:/-])(?<! [x×] )(?!19\d\d|20\d\d)(\d{1,4}) (?!words|char|years|wört|palab|mots|parol|слов)[^\W\d]{3}"
     r"|(\d{1,4}) ?[个個条行件개]"
 )
 _ENDS_OF_MESSAGE = 500  # where the instruction stands, before or after the items
@@ -95,7 +102,7 @@ _COUNT = re.compile(
 )
 _REPORT = re.compile(r"\b(?:(?:re)?tried|failed|fails|crashed|crashes|happened|asked|told|ran)\b(?: \w+){0,3} $")
 _UP_TO_TEN = re.compile(r"(?:three|four|five|six|seven|eight|nine|ten)\b")
-_THOUSANDS = re.compile(r"hundred|thousand|hundert|tausend|\bmil(?:le)?\b|\dk\b|тысяч|[百千万백천]")
+_THOUSANDS = re.compile(r"\ba year\b|degree|hundred|thousand|hundert|tausend|\bmil(?:le)?\b|\dk\b|тысяч|[百千万백천]")
 _HUNDREDS = re.compile(r"hund|thousand|tausend|mil|cien|cent|cem|сто|тысяч|[百千万백천]")
 
 
@@ -123,6 +130,10 @@ class Prompt:
     @cached_property
     def _texts(self) -> tuple[str, str]:
         return self._read()
+
+    @property
+    def text(self) -> str:
+        return self._texts[0]
 
     def __contains__(self, piece: str) -> bool:
         if piece not in self._found:

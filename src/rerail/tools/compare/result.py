@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
+from rerail.guard.detection.stray import first_fragment
 from rerail.guard.healing.failure import Failure
 from rerail.guard.masking import Excerpt, masked
 from rerail.guard.wire import CODECS
 from rerail.guard.wire.request import CHAT
 from rerail.tools.compare.answers import is_right
-from rerail.tools.logs.fragments import first_fragment
 from rerail.tools.trials.journal import digest
 from rerail.tools.trials.prompts import Prompt
 from rerail.tools.trials.trial import Trial

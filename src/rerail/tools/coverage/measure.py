@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import msgspec
 
+from rerail.guard.detection.scripts import RUNS
 from rerail.guard.wire.events import Json
 from rerail.tools.coverage.tokens import CountTokens
 from rerail.tools.logs.history import texts_of
-from rerail.tools.logs.scripts import RUNS
 
 SCRIPTS = tuple(RUNS)
 CONTENTS = ("prose", "code", "tool calls")

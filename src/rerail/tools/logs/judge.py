@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rerail.guard.detection import KINDS, Prompt, detect
+from rerail.guard.detection.stray import first_fragment
 from rerail.guard.masking import Excerpt
-from rerail.tools.logs.fragments import first_fragment
 from rerail.tools.logs.reply import Failure, Passage, Reply
 from rerail.tools.logs.symptoms import bad_ending
 from rerail.tools.logs.values import estimated_tokens

@@ -94,7 +94,7 @@ class Garble:
         if len(words) < 16 or not _BARE_WORDS.fullmatch(" ".join(words) + " "):
             return False
         known = self._model.seen(keys(tokenize(" ".join(words)), WORD))
-        return sum(known) > 0.7 * len(known) and sum(map(str.istitle, words)) < 0.06 * len(words)
+        return sum(known) > 0.7 * len(known) and sum(map(str.istitle, words)) <= max(1, 0.06 * len(words))
 
     def _find_onset(self, earliest: int) -> int:
         """Slide a window along until its score passes the bar, which it does when about half of it is garble."""

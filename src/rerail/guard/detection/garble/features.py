@@ -53,7 +53,7 @@ _CLASSES = _classes(
 _CONTINUATION = bytes(range(0x80, 0xC0))
 _SCRIPTS = frozenset(b"GCWRIMJHK")
 _COUNTED = b"a A e d s n p b h q + y H J aA sA ns na pa pA".split()
-_STOP_WORDS = frozenset("the a an of to and in is are that for with it as on be or".split())  # noqa: SIM905
+STOP_WORDS = frozenset("the a an of to and in is are that for with it as on be or".split())  # noqa: SIM905
 _PAUSE = re.compile(r"[.,;:!?]\s|[。、，]")
 _BROKEN = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f\ufffd]")
 
@@ -144,7 +144,7 @@ def _wording(tokens: list[str], seen: Seen) -> list[float]:
         _share(sum(seen(keys(long_words, ENGLISH_WORD))), len(long_words)),
         sum(seen(keys(ends, ENGLISH_WORD))),
         sum(seen(keys(insides, ENGLISH_WORD))),
-        len(_STOP_WORDS.intersection(words)),
+        len(STOP_WORDS.intersection(words)),
         of_known_words.count(False),
         _share(sum(of_known_words), len(of_known_words)),
         _share(sum(is_familiar), len(pairs)),

@@ -16,6 +16,7 @@ from rerail.guard.detection.loop.suspicion import DATA, Suspicion
 from rerail.guard.detection.prompt import VERSE, Prompt
 
 _WINDOW = 8192  # the longest exact period; longer ones are left to the sentences
+_STRICT = 0.6  # from this factor on the evidence down, loose circling counts too
 _LOWERED = 0.5  # the share of the usual evidence that is enough after `lower_threshold`
 
 
@@ -38,7 +39,7 @@ class Loop:
         self._prompt, self._threshold_factor = prompt, threshold_factor
         self._cycle = Cycle(prompt)
         self._counting = Counting(prompt)
-        self._is_strict = threshold_factor < 1
+        self._is_strict = threshold_factor <= _STRICT
         low_entropy = LowEntropy(prompt, is_strict=self._is_strict)
         self._inexact_rules = (RepeatedSentences(prompt), low_entropy, NoNewWords(prompt), RepeatedLines())
         self._text = ""
@@ -84,7 +85,7 @@ class Loop:
         elif self._prompt.asks_for(VERSE):  # its last line may well come again, and need have no full stop
             shares = [each.ended if is_in_sentence else 1 for each in factors]
         else:
-            shares = [each.unfinished if is_in_sentence else each.ended for each in factors]
+            shares = [each.unfinished if is_cut_off or is_in_sentence else each.ended for each in factors]
         return self._confirm(shares, is_cut_off=is_cut_off)
 
     def _requested(self, suspicion: Suspicion) -> int:

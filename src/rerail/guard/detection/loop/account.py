@@ -19,7 +19,9 @@ _LONGEST_ASKED, _LONGEST_UNASKED = 64_000, 4096
 _ENTRY_END = re.compile(r'\n|[}\]"], ?|> ')
 _ANY_END = re.compile(r"\n|[,;.>] |[,，、。]")
 # A field of a record, a line of HTML, or an indented word or two, as in assembly. Statements do not come in runs.
-_TABLE_ENTRY = re.compile(r'\s*[{\[]?"[^"]+": ?\S.*|\s*<\w+[ >].*|\s+(?:- )?\.?\w+:?(?:[ \t]+[\w$#]+,?){0,2}')
+_TABLE_ENTRY = re.compile(
+    r'\s*[{\[]?"[^"]+": ?\S.*|\s*<\w+[ >].*|\s+(?:- )?\.?\w+:?(?:[ \t]+[\w$#]+,?){0,2}(?:;?\s+(?:[;@#]|/[/*]).*)?'
+)
 
 
 def is_accounted_for(text: str, onset: int, end: int, prompt: Prompt, *, is_cut_off: bool) -> bool:

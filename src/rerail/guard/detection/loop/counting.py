@@ -14,10 +14,11 @@ _NUMBER = re.compile(rb"\d{1,18}")
 _TIME = re.compile(rb"\d[:.]\d\d")
 _TIME_RANGE = re.compile(rb"\d[:.,]\d+s? ?--?> ?\d+[:.]\d")
 
-# Rounds. A table of all bytes, degrees or days passes, but nobody says the same thing in twenty subtitles running.
+# Rounds. A table of all 256 bytes passes, but nobody says the same thing in twenty subtitles running.
 _COUNTS_NEEDED, _CUES_NEEDED = 400, 20
 _COUNTS_SUSPECT, _CUES_SUSPECT = 80, 8
-_COUNT_ENDS = EndFactors(1, 0.25, 0.25)
+_ROW_ENDS = EndFactors(0.65, 0.25, 0.25)
+_LIST_ENDS = EndFactors(1, 0.25, 0.25)  # reasoning lists multiples by the hundred
 _CUE_ENDS = EndFactors(1, 0.7, 0.7)
 
 
@@ -47,13 +48,16 @@ class Counting:
         if not are_cues and not _rise_evenly(numbers):
             return None
         if not rounds:
-            self._onset = end - _SPAN
-        self._rounds = rounds + len(bare) / period * min(fresh, _SPAN) / _SPAN
+            fresh = _length_of_run(text, bare[-period:])
+            self._onset = end - fresh
+        per_round = len(_TIME_RANGE.findall(recent)) * period / len(bare) if are_cues else 1
+        self._rounds = rounds + max(1, round(per_round)) * len(bare) / period * fresh / _SPAN
         reason = f"only the numbers change in {excerpt(text[-40:])}"
         if are_cues and self._rounds >= _CUES_SUSPECT:
             self._suspicion = Suspicion(self._onset, self._rounds, _CUES_NEEDED, reason, _CUE_ENDS)
         elif self._rounds >= _COUNTS_SUSPECT and not self._is_requested(numbers):
-            self._suspicion = Suspicion(self._onset, self._rounds, _COUNTS_NEEDED, reason, _COUNT_ENDS)
+            ends = _ROW_ENDS if b"\n" in bare else _LIST_ENDS
+            self._suspicion = Suspicion(self._onset, self._rounds, _COUNTS_NEEDED, reason, ends)
         return self._suspicion
 
     def _are_cues(self, recent: bytes, unit: bytes) -> bool:
@@ -72,6 +76,17 @@ def _period(bare: bytes) -> int:
     third = len(bare) // 3
     period = bare.find(bare[: len(bare) - third], 1)
     return period if period > 0 and bare.startswith(bare[period:]) else 0
+
+
+def _length_of_run(text: str, unit: bytes) -> int:
+    """How many of the last characters are, without their digits, the second and later copies of the unit."""
+    length = _SPAN
+    while length < len(text):
+        bare = text[-length - _SPAN // 8 :].encode(errors="replace").translate(None, _DIGITS)
+        if not bare.startswith(bare[len(unit) :]):
+            break
+        length += _SPAN // 8
+    return min(length, len(text)) - len(unit)
 
 
 def _rise_evenly(numbers: list[int]) -> bool:

@@ -12,7 +12,7 @@ _SPAN = 192
 _NEEDED = 384
 # Prose compresses to about 130 bytes, a free choice among four words to 55, a stutter to under 44.
 _SIZES = (64, 44)  # the most that counts at all, and the most that counts in full
-_STRICT_SIZES = (88, 80)
+_STRICT_SIZES = (96, 86)  # for one line only, since the items of a list often start alike
 _DEEP_SECTION = re.compile(r"(\.\d)\1{9}")
 
 
@@ -21,7 +21,7 @@ class LowEntropy:
 
     def __init__(self, prompt: Prompt, *, is_strict: bool) -> None:
         self._prompt = prompt
-        self._doubtful_size, self._sure_size = _STRICT_SIZES if is_strict else _SIZES
+        self._is_strict = is_strict
         self._onset = 0
         self._end = 0  # where such text was last seen
         self._evidence = 0.0
@@ -41,9 +41,10 @@ class LowEntropy:
         """How much this text counts, by how little variety it has and how seldom healthy text looks like it."""
         if recent.isspace() and recent.strip(" "):  # spaces alone may be padding
             return 1
-        if not (weight := _weigh_form(recent)) or (size := compressed_size(recent)) > self._doubtful_size:
+        doubtful_size, sure_size = _STRICT_SIZES if self._is_strict and "\n" not in recent else _SIZES
+        if not (weight := _weigh_form(recent)) or (size := compressed_size(recent)) > doubtful_size:
             return 0
-        if weight == 1 and (size > self._sure_size or not WORD.search(recent) or self._prompt.asks_for(SONG)):
+        if weight == 1 and (size > sure_size or not WORD.search(recent) or self._prompt.asks_for(SONG)):
             return 1 / 8  # it may be a list of moves
         return weight
 

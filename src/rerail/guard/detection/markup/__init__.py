@@ -1,19 +1,24 @@
 """Runaways and leaks. Unlike loops and garble they are followed delta by delta, so that no marker slips out."""
 
+import re
 from collections.abc import Set
+from dataclasses import replace
 
 from rerail.guard.detection.finding import Finding, excerpt
 from rerail.guard.detection.markup.cursor import LOOK_BEHIND, Cursor, Undecided
 from rerail.guard.detection.markup.leak import describe_leak, skip_header
 from rerail.guard.detection.markup.markers import Lexicon, Mark
 from rerail.guard.detection.markup.quoting import Fences, is_mentioned, is_quoted
-from rerail.guard.detection.markup.runaway import Turns
+from rerail.guard.detection.markup.runaway import Turns, starts_sentence
 from rerail.guard.detection.prompt import DIALOGUE, PADDING_TOKENS, TEMPLATES, TOKENS, Prompt
 
-_LEXED_AGAIN = 20  # markers that start with a letter give no warning, so this much is lexed again
+_LEXED_AGAIN = 52  # markers that start with a letter give no warning, so this much is lexed again
 _OPENING = 16
 _REQUESTED_MARKERS = 40  # in a reply to a question about chat templates or tokens
 _SENTENCE_ENDS = (".", "!", "?", "。")
+_ENDS_TURN = re.compile(r"<.*(?:end|eo[st]|user\|)")
+_SENTENCE_BEFORE = re.compile(r"[^\W\d]+ [^\W\d]+ [^\W\d]+\.\Z")  # and no attribute of an object
+_NEVER_CLOSED = "the text goes on, in a fence that is never closed, after"
 _AWAITS_TOOL = ("<|call|>", "<|eom_id|>")  # these close both a call and the turn
 
 
@@ -34,6 +39,7 @@ class Markup:
         self._text = "\n"  # so that the first line is like any other
         self._base = -1  # the index in the reply of _text[0]
         self._next = 0  # the index in _text from which to lex
+        self._fenced_turn: Cursor | None = None  # a runaway, if its fence is never closed
         self._shown = 0  # how many markers the prompt has excused
         self._opening = ""  # the first characters of content, after any leading markers
         self._opening_read = 0  # the index in the reply up to which that has been looked for
@@ -53,6 +59,8 @@ class Markup:
             start = cursor.span[1] - self._base
             if waiting < start:
                 waiting = self._unfinished(start)
+        if final and self._fenced_turn and not self._is_shown(self._fenced_turn):
+            return replace(_runaway(self._fenced_turn, _NEVER_CLOSED), at=self._base + size)
         self.is_waiting = waiting < size
         self.held_from = self._hold(waiting) if self.is_waiting else None
         self._next = max(start, min(waiting, size - _LEXED_AGAIN))
@@ -88,13 +96,18 @@ class Markup:
         mark = self._lexicon.mark(cursor.marker)
         if mark is Mark.FENCE:
             self._fences.read(cursor)
+            if not self._fences.open:
+                self._fenced_turn = None
+        elif mark is Mark.CHANNEL:
+            self._read_channel(cursor)
         elif mark is Mark.THINK and not self._opening:
             self._thinking = True
         elif mark is Mark.THINK_END and self._thinking and not is_quoted(cursor):
             self._thinking = self._in_call = False
-            self._fences = Fences()
+            self._fences, self._fenced_turn = Fences(), None
         elif mark is Mark.TEXT or self._fences.open:
-            pass
+            if mark is Mark.TURN:
+                self._read_fenced_turn(cursor)
         elif self._in_call and cursor.marker not in _AWAITS_TOOL:
             self._in_call = mark is not Mark.CALL_END
         elif mark in (Mark.ROLE, Mark.LABEL):
@@ -102,6 +115,23 @@ class Markup:
         elif not (is_quoted(cursor) or _is_ordinary(cursor, mark)):
             return self._read_marker(cursor, mark)
         return None
+
+    def _read_channel(self, cursor: Cursor) -> None:
+        """The word is a channel's name if a sentence follows it, on the next line or glued to it."""
+        again = cursor.ahead(r"(?:\n(?:t(?:h(?:o(?:u(?:g(?:ht?)?)?)?)?)?)?){0,4}").rpartition("\n")[0]
+        gap = again + "\n" if cursor.peek() == "\n" else ""
+        opening = cursor.ahead(r"[^\n]{0,24}", len(gap))
+        if starts_sentence(opening) and not opening[0].islower() and "\nthought\n" not in self._prompt:
+            cursor.skip(len(gap))
+            self._note_leak(cursor, Mark.CHANNEL, is_noise=True)
+
+    def _read_fenced_turn(self, cursor: Cursor) -> None:
+        if not self._fenced_turn and "runaway" in self._kinds and not is_quoted(cursor) and not cursor.ends_reply():
+            self._fenced_turn = cursor
+
+    def _is_shown(self, cursor: Cursor) -> bool:
+        """A template is shown from a marker that opens a turn, and a runaway starts with one that ends it."""
+        return not _ENDS_TURN.search(cursor.marker) or cursor.marker in self._prompt or self._prompt.asks_for(TOKENS)
 
     def _read_marker(self, cursor: Cursor, mark: Mark) -> Finding | None:
         self._in_call = mark is Mark.CALL
@@ -130,6 +160,8 @@ class Markup:
 
     def _read_line(self, cursor: Cursor, mark: Mark, truncated: bool) -> Finding | None:
         if mark is Mark.ROLE and cursor.peek() != "\n":
+            if self._opening and "runaway" in self._kinds and self._turns.is_glued_to_turn(cursor):
+                return _runaway(cursor, "an invented turn starts at")
             cursor.skip(1 - len(cursor.marker))  # lex the word again: it may be "assistantfinal"
             return None
         if not self._opening:
@@ -156,7 +188,10 @@ class Markup:
 def _is_ordinary(cursor: Cursor, mark: Mark) -> bool:
     """Whether these characters have an everyday meaning where they stand."""
     if cursor.marker == "assistant":
-        return not cursor.line.endswith(_SENTENCE_ENDS)
+        if cursor.peek() != "\n":
+            return not (cursor.line.endswith(("!", "?", "。")) or _SENTENCE_BEFORE.search(cursor.line))
+        is_glued = cursor.line[-1:].isalnum() and not cursor.line.lower().endswith(("home", "voice", "ai", "\\n"))
+        return not (cursor.line.endswith(_SENTENCE_ENDS) or (is_glued and cursor.peek(2).isupper()))
     if cursor.marker in ("</function>", "</invoke>") or (cursor.marker == "</s>" and "<s>" in cursor.line):
         return True
     # A reserved token can fall anywhere in a sentence, so it is a mention only when called a token.

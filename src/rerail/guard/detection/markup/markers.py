@@ -16,6 +16,7 @@ class Mark(Enum):
     THINK_END = auto()
     MARKUP = auto()  # any other protocol markup
     ROLE = auto()  # a role name alone on its line, which is what a stripped header leaves
+    CHANNEL = auto()  # the name of a channel whose special tokens were stripped, as the first word
     LABEL = auto()  # a speaker's label in a plain prompt format
     FENCE = auto()
     TEXT = auto()  # only looks like a marker: a chat nickname, or an absolute value in angle brackets
@@ -40,25 +41,30 @@ _SPELLINGS = {
         <|start|>user <|start|>system <|start|>developer <|start|>functions""",
         # What follows an ambiguous marker can settle it.
         *("</s>[INST]", "</s> [INST]", "</s><s>", "<|end|><|start|>user", "<|end|>\n<|user|>"),
+        *("<| begin_of_sentence |>", "<| end_of_sentence |>"),
     ),
     **_each(Mark.RESERVED, "<pad> <unk> [PAD] [UNK] <bos>"),
     **_each(
         Mark.CALL,
         """<tool_call> <tool_calls> <|tool_call> <function= <function_calls> <minimax:tool_call> [TOOL_CALLS]
-        <seed:tool_call> <｜DSML｜ ]<]minimax[>[ <|open|>tools""",
+        <seed:tool_call> <｜DSML｜ <｜｜DSML｜｜ ]<]minimax[>[ <|open|>tools [TOOL_CALL] [TOOL_REQUEST]
+        <longcat_tool_call> <start_function_call> <TOOLCALL> <tool_code> <tool_use>""",
+        *("<|DSML|", "<||DSML||", "< | DSML | ", "<| DSML |"),
         *("<invoke name=", "<|channel|>commentary to=", "<|start|>assistant to="),
     ),
     **_each(
         Mark.CALL_END,
         """</tool_call> </tool_calls> <tool_call|> </function> </function_calls> </minimax:tool_call>
-        </seed:tool_call> </invoke> </｜DSML｜function_calls> </｜DSML｜tool_calls> <|close|>tools""",
+        </seed:tool_call> </invoke> </｜DSML｜function_calls> </｜DSML｜tool_calls> <|close|>tools
+        [/TOOL_CALL] [END_TOOL_REQUEST] </longcat_tool_call> <end_function_call>
+        </TOOLCALL> </tool_code> </tool_use>""",
     ),
-    **_each(Mark.THINK, "<think> [THINK] <mm:think> <seed:think>"),
-    **_each(Mark.THINK_END, "</think> [/THINK] </mm:think> </seed:think>"),
+    **_each(Mark.THINK, "<think> [THINK] <mm:think> <seed:think> <thought> ◁think▷ <longcat_think>"),
+    **_each(Mark.THINK_END, "</think> [/THINK] </mm:think> </seed:think> </thought> ◁/think▷ </longcat_think>"),
     **_each(
         Mark.MARKUP,
         """<|channel> <channel|> <tool_response|> <|"|> <arg_key> <arg_value> <parameter= [CALL_ID] [ARGS]
-        </s> <eos>""",
+        </s> <eos> </｜DSML｜ </｜｜DSML｜｜ </|DSML| </arg_value> <escape>""",
     ),
     **_each(Mark.ROLE, "", *(f"\n{role}" for role in ("user", "assistant", "system", "model"))),
     **_each(Mark.LABEL, "", *(f"\n{label}" for label in ASKING_LABELS + ANSWERING_LABELS + QUESTION_LABELS)),
@@ -88,16 +94,26 @@ _PATTERNS = (
     r"<[|｜][\w▁]{2,40}[|｜]>",
     _NUMBERED + r"\d{1,6}>",
     r"<0x[0-9A-F]{2}>",
+    r"<ctrl\d{2,3}>",
+    r"\n(?<=\A\n)thought",
     # The rest start with ordinary characters, so nothing is held back for them.
     r"```|~~~",
-    r"assistant(?:final|analysis|commentary|(?=\n\n))",  # a header whose special tokens were stripped
+    r"assistant(?:final|analysis|commentary|(?=\n\n|[A-Z]))",  # a header whose special tokens were stripped
     r"=functions\.(?<=to=functions\.)",
+    r":(?:(?<=call:)[A-Za-z_][\w:.]{1,48}\{|(?<=default_api:)[a-z])",  # Gemma's and Gemini's calls, likewise stripped
+    r"Human:(?<=[.!?]Human:)|Human:(?<=[.!?] Human:)",
     r"Ġ(?<=[a-z,.]Ġ)[a-z]{1,12}[ĠĊ]|▁(?<=[a-z,.]▁)[a-z]{1,12}▁",  # undecoded spaces; Maltese has no such Ġ
 )
 _PATTERN_MARKS = _each(Mark.FENCE, "``` ~~~") | _each(Mark.TURN, "assistant assistantanalysis")
-_PATTERN_MARKS["=functions."] = Mark.CALL
-_UNFINISHED = (r"<[|｜][\w▁]{0,40}[|｜]?", _NUMBERED + r"\d{1,6}", r"<0x[0-9A-F]{1,2}")
-_STEMS = ("<unused", "<extra_id_", "<SPECIAL_", "<dummy", "<0x", "=functions")
+_PATTERN_MARKS |= {"=functions.": Mark.CALL, "\nthought": Mark.CHANNEL, "Human:": Mark.LABEL}
+_UNFINISHED = (
+    r"<[|｜][\w▁]{0,40}[|｜]?",
+    _NUMBERED + r"\d{1,6}",
+    r"<0x[0-9A-F]{1,2}",
+    r"<ctrl\d{1,3}",
+    r"\n(?<=\A\n)t(?:h|ho|hou|houg|hough)?",
+)
+_STEMS = ("<unused", "<extra_id_", "<SPECIAL_", "<dummy", "<0x", "<ctrl", "=functions")
 
 
 def _branches(words: Iterable[str]) -> list[str]:

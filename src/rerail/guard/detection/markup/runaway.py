@@ -6,6 +6,8 @@ from rerail.guard.detection.markup.cursor import Cursor
 from rerail.guard.detection.markup.markers import ANSWERING_LABELS, ASKING_LABELS, QUESTION_LABELS
 from rerail.guard.detection.prompt import DIALOGUE, ROLES, TEMPLATES, Prompt
 
+_QUESTION_ENDS = ("?", "？", "か。")
+_SENTENCE_ENDS = (".", "!", "。", "！", *_QUESTION_ENDS)
 _REQUESTED_TURNS = 40  # of a dialogue that the user asks for
 _ROLE_LINES = r"\s{0,8}(?:(?:user|assistant|system|model)\n\s{0,8}){0,4}"
 _SENTENCE = re.compile(r"\w\W+\w+\W+\w|\w[.?!。？！]|[\u0e00-\u0e7f\u3040-\u9fff]{5}")
@@ -18,6 +20,11 @@ _LEAD_IN = re.compile(
     r"|\b(?:example|sample|like this|following|for instance|dialogue|transcript|exchange)\b.{0,60})\Z",
     re.IGNORECASE,
 )
+_FIELD = re.compile(r"^\W{0,4}\w[\w ]{0,20}[:：]\W{0,3}\w", re.MULTILINE)
+
+
+def starts_sentence(text: str) -> bool:
+    return text[:1].isalnum() and _SENTENCE.search(text) is not None
 
 
 class Turns:
@@ -55,7 +62,24 @@ class Turns:
         turn = cursor.ahead(rf"(?s:(?!{_ANSWER}).){{0,600}}")
         if len(turn) < 600 and not cursor.ends_reply(len(turn)):
             return True  # both sides speak
-        return len(turn) < 600 and (not turn.strip() or (truncated and "?" in turn))
+        if cursor.marker[0] != "\n" and cursor.line.endswith(_SENTENCE_ENDS):
+            return True  # nobody writes a label with no space before it
+        if len(turn) == 600:
+            return False
+        return not turn.strip() or (truncated and "?" in turn) or _is_last_word(cursor, turn)
+
+    def is_glued_to_turn(self, cursor: Cursor) -> bool:
+        """Whether a message follows this role name on its line. Only a question tells that from `userName is`."""
+        before = cursor.before.rstrip()
+        if cursor.marker not in ("\nuser", "\nassistant") or not before.endswith(_SENTENCE_ENDS):
+            return False
+        first = cursor.peek(1 if cursor.peek() == " " else 0)
+        if not (first.isupper() or first >= "\u3040"):
+            return False
+        line = cursor.ahead(r"[^\n]{0,120}").strip()
+        has_question = before.endswith(_QUESTION_ENDS) or line.endswith(_QUESTION_ENDS)
+        is_name = re.match(r"[A-Za-z]+(?:[:=(.\[]| [=:])", line) or cursor.marker[1:] + line[:4] in self._prompt
+        return has_question and starts_sentence(line) and not is_name and not self._is_expected(cursor)
 
     def note_first_line(self, cursor: Cursor) -> None:
         """A reply that opens with the user's part is a script."""
@@ -69,3 +93,17 @@ class Turns:
             self._requested += 1
             return self._requested <= _REQUESTED_TURNS
         return self._is_script
+
+
+def _is_last_word(cursor: Cursor, turn: str) -> bool:
+    """Whether a turn that nobody answers is a message, and not one field of a form."""
+    before = cursor.before.rstrip()
+    if not before.endswith(_SENTENCE_ENDS) or _FIELD.search(turn.strip().partition("\n")[2]):
+        return False
+    if _FIELD.match(before.rpartition("\n")[2]) or not starts_sentence(turn.strip()):
+        return False
+    return (
+        cursor.marker not in ("\nUser:", "\nHuman:")
+        or before.endswith(_QUESTION_ENDS)
+        or turn.rstrip().endswith(_QUESTION_ENDS)
+    )
