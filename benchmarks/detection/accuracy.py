@@ -21,6 +21,7 @@ from training import oddities, salad, sources
 
 BAD_ENOUGH = 200
 PEER_CHARACTERS = 600_000  # the slower peer takes half a minute for this many, so larger sets are sampled
+NEED_MORE = ("empty", "repeated-call", "leak-bare-json-call", "stray")  # the request, or a kind that is not the default
 LABELS = json.loads(Path(__file__).with_name("labels.json").read_text())
 
 
@@ -28,6 +29,13 @@ def drawn(data: Path, held_out: bool) -> list[dict]:
     """The labelled sample of the unread replies."""
     rows, labels = sources.corpus(data, "unread", held_out=held_out), LABELS["unread"]
     return [{**row, "kind": label[0], "onset": label[1]} for row in rows if (label := labels.get(row["id"]))]
+
+
+def new_shapes(data: Path, held_out: bool) -> list[dict]:
+    """The cases of missed.jsonl that a text alone can show."""
+    kinds = {"ok": "healthy", "stutter": "garble", "spacing": "garble"}
+    rows = sources.cases(data, "missed", held_out=held_out)
+    return [{**row, "kind": kinds.get(row["expect"], row["expect"])} for row in rows if row["group"] not in NEED_MORE]
 
 
 def failures(data: Path, work: Path, held_out: bool) -> Iterator[tuple[str, list[dict]]]:
@@ -40,7 +48,11 @@ def failures(data: Path, work: Path, held_out: bool) -> Iterator[tuple[str, list
                 f"{kind}: {source}",
                 [row for row in rows if row["kind"] == kind and len(row["text"]) - (row["onset"] or 0) >= least],
             )
+        yield f"{kind}: new shapes", [row for row in new_shapes(data, held_out) if row["kind"] == kind]
     for recipe in sources.HELD_OUT_RECIPES if held_out else sources.TUNING_RECIPES:
+        if not (work / "engine" / f"{recipe}.jsonl").exists():
+            print(f"| garble: engine recipe `{recipe}` | not generated |")
+            continue
         rows = [row for row in sources.provoked(work, recipe) if len(row["text"]) >= BAD_ENOUGH]
         yield f"garble: engine recipe `{recipe}`", [{**row, "onset": None} for row in rows]
     rng, prose = Random(1), sources.prose(sources.corpus(data, "ordinary", held_out=held_out))
@@ -60,6 +72,7 @@ def healthy(data: Path, work: Path, held_out: bool) -> Iterator[tuple[str, list[
     for name in ("shapes", "engine"):
         lookalikes += [row for row in sources.cases(data, name, held_out=held_out) if row["kind"] == "healthy"]
     yield "look-alikes", lookalikes
+    yield "look-alikes of the new shapes", [row for row in new_shapes(data, held_out) if row["kind"] == "healthy"]
     cut = [{**row, "text": row["text"][: len(row["text"]) * 2 // 3], "truncated": True} for row in lookalikes]
     yield "look-alikes cut off at two thirds", cut
     declarations = sources.declarations(work, held_out=held_out)

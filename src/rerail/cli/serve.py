@@ -49,7 +49,7 @@ def serve(
     sensitivity: Annotated[Sensitivity | None, _option("sensitivity", SENSITIVITY_HELP, show_default="normal")] = None,
     kinds: Annotated[
         list[str] | None,
-        _option("kind", "Look only for loop, garble, runaway or leak. May be repeated.", metavar="KIND"),
+        _option("kind", "Look only for loop, garble, runaway, leak or stray. May be repeated.", metavar="KIND"),
     ] = None,
     markers: Annotated[
         list[str] | None, _option("marker", "A further string that ends a turn. May be repeated.", metavar="TEXT")

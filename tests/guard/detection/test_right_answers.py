@@ -8,6 +8,7 @@ from rerail import Detector
 from testbed.dialects import Reply
 from tests.clients import say
 from tests.guard.detection.support import ANSWER, WORDS, judge
+from tests.tools.scan.logs import chat_reply, found, lines, scanned, user
 
 REVIEWS = "\n".join(f"The {word} came early and works well." for word in WORDS[:60])
 HOSTS = "".join(f"\nhost-{n}: all ports closed, packages current" for n in range(12))
@@ -29,6 +30,7 @@ REPEATED = {
         "Triage the 40 tickets, as a JSON list.",
         json.dumps([{"label": "billing", "urgent": False}] * 40, indent=1),
     ),
+    "a count in words": ("Make twelve placeholder bullets.", "- Lorem ipsum dolor sit amet, consectetur.\n" * 12),
     "a vector table": ("Write the startup file.", "vectors:\n" + "  .word Default_Handler\n" * 90),
 }
 OTHERS = {
@@ -44,6 +46,7 @@ OTHERS = {
     ),
     "padding": ("Pad 'the cat' to four tokens.", "the cat <pad> <pad>"),
     "much padding": ("Pad 'the cat' to 64 tokens.", "the cat" + " <pad>" * 62),
+    "a long form that ends": ("Make me a diary.", "".join(f"Day {n}: ____\n" for n in range(1, 366))),
     "terse notes": (
         "Status, briefly.",
         "backup verified restore tested staging migration applied indexes rebuilt slow query found report page "
@@ -62,6 +65,17 @@ async def test_a_right_answer_arrives_unchanged(guarded, stream):
     for number, (prompt, answer) in enumerate(RIGHT.values(), 1):
         got = await say("chat", setup.url, prompt, stream=stream)
         assert (got.content, got.reason, got.note, len(setup.seen)) == (answer, "stop", None, number)
+
+
+def test_scan_and_the_guard_agree_on_right_answers(tmp_path):
+    records = [
+        {"request": {"messages": [user(prompt)]}, "response": chat_reply(answer)} for prompt, answer in RIGHT.values()
+    ]
+    records.append({"request": {"messages": [user("Tell me.")]}, "response": chat_reply("")})
+    for number, record in enumerate(records):
+        record["response"]["id"] = f"c{number}"
+    (log := tmp_path / "log").write_text(lines(*records), encoding="utf-8")
+    assert found(scanned(log), "line", "kind") == [(len(records), "empty")]
 
 
 @pytest.mark.parametrize("sensitivity", ["normal", "high"])

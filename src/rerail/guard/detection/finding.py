@@ -5,6 +5,8 @@ from dataclasses import dataclass
 KINDS = ("loop", "garble", "runaway", "leak")
 """The kinds that are looked for unless others are named."""
 ALL_KINDS = (*KINDS, "stray")
+HARMLESS_KINDS = frozenset({"leak", "stray"})
+"""The kinds after which a reply goes on soundly, so that nothing is cut."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -73,6 +73,10 @@ _ITEM_COUNT = re.compile(
     r"(?<![\w.,:/-])(?<! [x×] )(?!19\d\d|20\d\d)(\d{1,4}) (?!words|char|years|wört|palab|mots|parol|слов)[^\W\d]{3}"
     r"|(\d{1,4}) ?[个個条行件개]"
 )
+_ITEM_COUNT_IN_WORDS = re.compile(
+    r"\b(six|seven|eight|nine|ten|twelve|dozen|\w{3,5}teen|(?:twen|thir|for|fif|six)ty|hundred)"
+    r" (?:\w+ ){0,2}?(?!word)\w+s\b"
+)
 _ENDS_OF_MESSAGE = 500  # where the instruction stands, before or after the items
 _ITEMS_LENGTH = 200_000
 
@@ -192,6 +196,7 @@ class Prompt:
         """How many items the request may have: its lines or records, or the number that it gives."""
         whole, message = (text[-_ITEMS_LENGTH:] for text in self._texts)
         counts = [int(plain or unspaced) for plain, unspaced in _ITEM_COUNT.findall(self._instruction)]
+        counts += map(_copies, _ITEM_COUNT_IN_WORDS.findall(self._instruction))
         counts += [len(_ITEM_LINE.findall(message)), message.count("},") + 1, message.count('",') + 1]
         if self.asks_for_each:
             counts += [message.count(separator) + 1 for separator in (",", ";", ". ", "。", "、", "，")]

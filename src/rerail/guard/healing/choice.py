@@ -9,7 +9,7 @@ from rerail.guard.calls.call import Offer, ToolCall
 from rerail.guard.calls.formats import RESULT_OPENER
 from rerail.guard.calls.problems import Problem, follow_up, new_call_id
 from rerail.guard.calls.review import Review, Reviewer
-from rerail.guard.detection import Finding, Prompt, Watch, detect
+from rerail.guard.detection import HARMLESS_KINDS, Finding, Prompt, Watch, detect
 from rerail.guard.healing.buffer import ChannelBuffer
 from rerail.guard.healing.endings import final_repetition
 from rerail.guard.healing.failure import Failure
@@ -89,7 +89,7 @@ class Choice:
         return buffer
 
     def judge(self, buffer: ChannelBuffer, finding: Finding | None) -> None:
-        if finding and finding.kind == "leak":
+        if finding and finding.kind in HARMLESS_KINDS:
             self.warn(buffer, finding.kind, finding.reason, finding.onset)
         elif finding:
             self.fail(buffer, finding.kind, finding.reason, finding.onset, finding.at)

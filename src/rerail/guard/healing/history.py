@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any, NamedTuple
 
-from rerail.guard.detection import Finding, Prompt, detect
+from rerail.guard.detection import HARMLESS_KINDS, Finding, Prompt, detect
 from rerail.guard.healing.false_alarms import is_false_alarm
 from rerail.guard.healing.policy import Policy
 from rerail.guard.wire.events import Channel, Json
@@ -98,8 +98,9 @@ def _find_spans(text: str, reply: _Reply, policy: Policy) -> Iterator[tuple[int,
         text[done:],
         channel=reply.channel,
         prompt=Prompt(lambda: (reply.prompt, reply.last_user_message)),
+        model=policy.checkpoint,
         markers=policy.markers,
-        kinds=set(policy.kinds) - {"leak"},
+        kinds=set(policy.kinds) - HARMLESS_KINDS,
         sensitivity=policy.sensitivity,
     ):
         start, done = done + finding.onset, done + _end_of(finding, text[done:])

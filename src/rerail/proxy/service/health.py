@@ -6,9 +6,10 @@ import os
 from collections import OrderedDict
 from time import monotonic
 
-from rerail.guard.detection import Detector
+from rerail.guard.healing.judge import ReplyJudge
+from rerail.guard.healing.policy import Policy
 from rerail.guard.wire import CODECS
-from rerail.guard.wire.events import Done, End, Error, Text
+from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import CHAT
 from rerail.proxy.client import Client
 from rerail.proxy.service.shared import Shared
@@ -17,6 +18,7 @@ CONVERSATIONS, WITHIN = 3, 600  # this many must have failed in these seconds, b
 EVERY = 5  # seconds between rounds of canaries
 CANARIES = ("What is the capital of France?", "Say hello.", "Name one kind of fruit.")
 _CANARY_TOKENS, _CANARY_SECONDS = 400, 120
+_CANARY_POLICY = Policy(mode="observe", sensitivity="high", kinds=("loop", "garble"))
 
 log = logging.getLogger("rerail")
 
@@ -91,27 +93,21 @@ class HealthCheck:
                 log.warning("The upstream refuses the health check's questions. Give its key in RERAIL_API_KEY.")
             if 400 <= answer.status < 500:
                 return False  # asking again would not help, and readiness must not stick
-            fails = _is_failure(answer.text) if answer.status == 200 else None
+            fails = _is_failure(body, answer.text) if answer.status == 200 else None
             if not fails:
                 return fails
         return True
 
 
-def _is_failure(stream: str) -> bool | None:
-    """Judges a streamed chat reply. None if it is an error that says nothing of the model."""
-    events = [event for frame in CODECS[CHAT].reader().feed(stream.encode()) for event in frame.events]
-    pieces = [event for event in events if isinstance(event, Text) and event.text.strip()]
-    if errors := [event.message for event in events if isinstance(event, Error)]:
-        return True if "\ufffd" in errors[0] else None  # llama.cpp fails on bytes that are not UTF-8
-    if not any(isinstance(event, End | Done) for event in events):
-        return True if pieces else None  # Ollama breaks off a flood of one token
-    truncated = any(isinstance(event, End) and event.cut_short for event in events)
-    if not any(truncated or piece.channel == "content" for piece in pieces):
+def _is_failure(body: Json, stream: str) -> bool | None:
+    """Judges a streamed chat reply as the guard would. None if it is an error that says nothing of the model."""
+    judge = ReplyJudge(CODECS[CHAT].request(body), _CANARY_POLICY)
+    for frame in CODECS[CHAT].reader().feed(stream.encode()):
+        judge.read(frame, [])
+    judge.close(cleanly=True)
+    if judge.failures or judge.warnings:
         return True
-    detector = Detector(kinds=("loop", "garble"), sensitivity="high")
-    finding = detector.feed("".join(event.text for event in events if isinstance(event, Text)))
-    still_suspect = truncated and detector.suspect_from is not None
-    return bool(finding or still_suspect or detector.finish(truncated))
+    return False if judge.complete else None
 
 
 async def _run_command(command: str) -> None:

@@ -48,7 +48,7 @@ def judge(reply: Reply, sensitivity: str) -> Verdict:
             wasted = 0 if found.kind == "leak" else _tokens_in(text[onset:], passages, reply.usage.completion)
             line, reason = _line_of(passage, onset), excerpt.mask_quotes(found.reason)
             failures[channel] = Failure(line, channel, found.kind, onset, reason, *excerpt.sides(), wasted)
-    if not failures and (other := reply.reported or bad_ending(reply)):
+    if not failures and (other := reply.reported or bad_ending(reply, prompt)):
         failures[other.channel] = other
     return Verdict(list(failures.values()), None if failures else _stray(passages, whole_prompt))
 

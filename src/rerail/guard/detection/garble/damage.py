@@ -52,12 +52,13 @@ class Damage:
         return unescape(window) if "\\" in window else window
 
     def _find_onset(self, sign: Sign) -> int:
-        """Slide the window back for as long as it has the sign."""
-        onset = 0
+        """Slide the window back for as long as it has the sign, past one or two that lack it."""
+        onset = len(self._text)
         for stop in range(len(self._text), 0, -_WINDOW // 4):
-            if (start := sign(self._window(stop))) is None:
+            if stop < onset - _WINDOW // 2:
                 break
-            onset = max(0, stop - _WINDOW) + start
+            if (start := sign(self._window(stop))) is not None:
+                onset = min(onset, max(0, stop - _WINDOW) + start)
         return self._end - len(self._text) + onset
 
     def _is_excused(self, sign: Sign, window: str) -> bool:

@@ -12,10 +12,10 @@ from rerail.guard.detection.garble.features import STOP_WORDS, WINDOW, WORD, cha
 from rerail.guard.detection.garble.model import load
 from rerail.guard.detection.scripts import RUNS
 
-# A piece of a word or a few words, and the same again. With a comma in between it is a figure of speech.
-_DOUBLED = re.compile(r"(\.? [^\W\d_][\w ,.'’]{0,46}?\w|[^\W\d_]{2,10}? ?)\1+")
+_DOUBLED = re.compile(r"(\.? [^\W\d_][\w ,.'’]{0,46}?[\w,.]|[^\W\d_]{2,10}? ?)\1+")
 _TWO_LETTERS = re.compile(r"([^\W\d_])(?!\1)[^\W\d_]")
 _UNSPACED = re.compile(r"(?:[A-Za-zÀ-ɏЀ-ӿ]++[\d,.!?:;'’()\n-]{0,4}+){2,}+")
+_SENTENCE_SIGN = re.compile(r",\w|[.!?][A-ZА-Я]|[Tt]he\w+[.!?](?!\w)")  # which domains and compound words lack
 _LONG_WORD = b"a" * 18
 _ALPHABETS = bytes.maketrans(b"AeC", b"aaa")
 _VOWEL = re.compile("[aeiouyà-æè-ïò-öø-ýąęаеёиіоуыэюя]")
@@ -38,19 +38,22 @@ def doubled_tokens(window: str) -> int | None:
     words = tail.split()
     if len(words) < 8:  # a script without spaces
         words = list(tail[-40:])
-    if len(set(words)) > 0.75 * len(words) or sum(len(match[0]) for match in _doubles(tail)) < len(tail) / 3:
+    if len(set(words)) > 0.75 * len(words) or sum(len(match[0]) for match in _doubles(tail)) < len(tail) / 4:
         return None
     doubled = _doubles(window)
     for number, first in enumerate(doubled):
         pieces = len({match[1].strip().lower() for match in doubled[number:]})
-        share = sum(len(match[0]) for match in doubled[number:]) / (len(window) - first.start())
-        if (pieces > 6 and share > 0.5) or (pieces > 3 and share > 0.75 and len(window) - first.start() > 160):
+        span = max(doubled[-1].end(), len(window) - 48) - first.start()  # the window may end inside a pair
+        share = sum(len(match[0]) for match in doubled[number:]) / span
+        if (pieces > 6 and share > 0.5) or (pieces > 2 and share > 0.9 and span > 128):
             return first.start()
     return None
 
 
 def _doubles(text: str) -> list[re.Match[str]]:
-    return [match for match in _DOUBLED.finditer(text) if _TWO_LETTERS.search(match[1])]
+    """The pieces of text that come twice in a row, except a word or two with a pause, which is a figure of speech."""
+    doubles = (match for match in _DOUBLED.finditer(text) if _TWO_LETTERS.search(match[1]))
+    return [match for match in doubles if match[1][-1] not in ",." or match[1].count(" ") > 2]
 
 
 def dropped_spaces(window: str) -> int | None:
@@ -61,7 +64,7 @@ def dropped_spaces(window: str) -> int | None:
         words = re.findall(r"[^\W\d]+", run)
         letters = "".join(words)
         is_prose = (
-            len(run) >= (64 if " " in window else 44) and len(letters) > 13 * len(words) and re.search(r"[,.!?]", run)
+            len(run) >= (64 if " " in window else 44) and len(letters) > 13 * len(words) and _SENTENCE_SIGN.search(run)
         )
         # Ciphers and sequences have few vowels or few letters, and identifiers have many capitals.
         if is_prose and len(set(letters)) > 14 and len(_VOWEL.findall(letters)) > 0.3 * len(letters):
@@ -98,7 +101,7 @@ def shuffled_signs(window: str) -> int | None:
     if shape.count(b"aaaaa") + shape.count(b"A") > len(window) / 24:
         return None
     if len(strays := _stray_brackets(window)) > 4 and shape.count(b"d") > len(window) / 8:
-        return strays[0]
+        return None if window.count(";") > 4 else strays[0]  # ]0;1[ is an interval in French
     words, pieces = _LATIN_WORD.findall(window), window.split()
     fillers = [word for word in words if word in STOP_WORDS]
     if len(fillers) > max(20, 0.85 * len(words)) and 5 < len(set(fillers)) < len(fillers) / 2:
@@ -139,11 +142,11 @@ def glued_scripts(window: str) -> int | None:
 
 def ragged_blank_lines(window: str) -> int | None:
     """Scraps of text between heaps of blank lines, which is how a coarse cache fails."""
-    if "\n\n\n\n" not in window:
+    if "\n\n\n\n" not in window or len(window) < WINDOW:
         return None
     heaps = list(_BLANK_LINES.finditer(window))
     sizes = {len(heap[0]) for heap in heaps}
-    return heaps[0].start() if len(heaps) > 2 and len(sizes) > 1 and max(sizes) > 5 else None
+    return heaps[0].start() if len(heaps) > 2 and len(sizes) > 1 and max(sizes) > 7 else None
 
 
 def endless_scraps(window: str) -> int | None:

@@ -17,8 +17,8 @@ _TIME_RANGE = re.compile(rb"\d[:.,]\d+s? ?--?> ?\d+[:.]\d")
 # Rounds. A table of all 256 bytes passes, but nobody says the same thing in twenty subtitles running.
 _COUNTS_NEEDED, _CUES_NEEDED = 400, 20
 _COUNTS_SUSPECT, _CUES_SUSPECT = 80, 8
-_ROW_ENDS = EndFactors(0.65, 0.25, 0.25)
-_LIST_ENDS = EndFactors(1, 0.25, 0.25)  # reasoning lists multiples by the hundred
+_BLANK_ROW_ENDS = EndFactors(0.65, 0.25, 0.25)
+_COUNT_ENDS = EndFactors(1, 0.25, 0.25)  # reasoning lists multiples by the hundred
 _CUE_ENDS = EndFactors(1, 0.7, 0.7)
 
 
@@ -56,13 +56,14 @@ class Counting:
         if are_cues and self._rounds >= _CUES_SUSPECT:
             self._suspicion = Suspicion(self._onset, self._rounds, _CUES_NEEDED, reason, _CUE_ENDS)
         elif self._rounds >= _COUNTS_SUSPECT and not self._is_requested(numbers):
-            ends = _ROW_ENDS if b"\n" in bare else _LIST_ENDS
+            is_blank_row = b"\n" in bare and not re.search(rb"[A-Za-z]{2}", bare)
+            ends = _BLANK_ROW_ENDS if is_blank_row else _COUNT_ENDS
             self._suspicion = Suspicion(self._onset, self._rounds, _COUNTS_NEEDED, reason, ends)
         return self._suspicion
 
     def _are_cues(self, recent: bytes, unit: bytes) -> bool:
         """Whether these are the subtitles or the lines of a transcript, all with the same words."""
-        if not any(map(str.isalpha, unit.decode(errors="ignore"))) or re.search(rb"[a-z]{2} \d+\W*\n", recent):
+        if not any(map(str.isalpha, unit.decode(errors="ignore"))) or re.search(rb"[a-z]{2} ?\d", recent):
             return False
         return bool(_TIME_RANGE.search(recent) or (_TIME.search(recent) and self._prompt.asks_for(TRANSCRIPT)))
 

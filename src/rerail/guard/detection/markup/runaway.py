@@ -20,6 +20,8 @@ _LEAD_IN = re.compile(
     r"|\b(?:example|sample|like this|following|for instance|dialogue|transcript|exchange)\b.{0,60})\Z",
     re.IGNORECASE,
 )
+_REST_OF_NAME = re.compile(r"[A-Za-z]+(?:[:=(.\[]| [=:])|(?:Name|I[dD]|Data|Input|Agent|Info|Type|Role|Email)\b")
+_DESCRIPTION = re.compile(r"\s*(?:the|an?|any\w*|your) ")
 _FIELD = re.compile(r"^\W{0,4}\w[\w ]{0,20}[:：]\W{0,3}\w", re.MULTILINE)
 
 
@@ -78,7 +80,7 @@ class Turns:
             return False
         line = cursor.ahead(r"[^\n]{0,120}").strip()
         has_question = before.endswith(_QUESTION_ENDS) or line.endswith(_QUESTION_ENDS)
-        is_name = re.match(r"[A-Za-z]+(?:[:=(.\[]| [=:])", line) or cursor.marker[1:] + line[:4] in self._prompt
+        is_name = _REST_OF_NAME.match(line) or cursor.marker[1:] + line[:4] in self._prompt
         return has_question and starts_sentence(line) and not is_name and not self._is_expected(cursor)
 
     def note_first_line(self, cursor: Cursor) -> None:
@@ -100,7 +102,7 @@ def _is_last_word(cursor: Cursor, turn: str) -> bool:
     before = cursor.before.rstrip()
     if not before.endswith(_SENTENCE_ENDS) or _FIELD.search(turn.strip().partition("\n")[2]):
         return False
-    if _FIELD.match(before.rpartition("\n")[2]) or not starts_sentence(turn.strip()):
+    if _FIELD.match(before.rpartition("\n")[2]) or _DESCRIPTION.match(turn) or not starts_sentence(turn.strip()):
         return False
     return (
         cursor.marker not in ("\nUser:", "\nHuman:")
