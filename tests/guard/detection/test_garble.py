@@ -159,10 +159,11 @@ def test_damaged_text_is_garble_and_the_sound_start_is_kept(lead, damaged):
         ("", "internationalbusinessmachines.com\nthecompletegardeningcompany.com\nfreshbreadeverymorning.net"),
         ("", "]0;1[ ou ]2;3[ ou ]4;5] ou ]6;7[ ou ]8;9] ou ]10;11] ou ]12;13] ou ]14;15] ou ]16;17]"),
         ("", "Dear Sir,\n\n\n\nPlease sign.\n\n\n\n\n\n\nYours,\n\n\n\n\nName"),
+        ("", "ADECEDBACEACCEBAEBAEEBDABDBBAEBEBDBDBABEBBBBEDCAAECAEAEEAEDDCDCBEDEDABBCDAABCDAABCDAB"),
         ("", "Attention : il pleut ! Veux-tu sortir ? Non ; je reste ici , au chaud ."),
         ("", json.dumps([[n, [n % 7, {"a": n}]] for n in range(0, 900, 13)], separators=(",", ":"))),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_text_that_only_resembles_damage_is_healthy(prompt, text):
     assert judge(text, prompt=prompt) is None

@@ -45,6 +45,8 @@ def doubled_tokens(window: str) -> int | None:
         pieces = len({match[1].strip().lower() for match in doubled[number:]})
         span = max(doubled[-1].end(), len(window) - 48) - first.start()  # the window may end inside a pair
         share = sum(len(match[0]) for match in doubled[number:]) / span
+        if len(set("".join(match[1] for match in doubled[number:]))) < 12:  # a sequence in a small alphabet
+            return None
         if (pieces > 6 and share > 0.5) or (pieces > 2 and share > 0.9 and span > 128):
             return first.start()
     return None
