@@ -1,6 +1,7 @@
 """One request to an upstream: its frames are judged and held back, and cut where they fail."""
 
 from rerail.guard.healing.buffer import ChannelBuffer
+from rerail.guard.healing.call_checks import recover_before_runaway
 from rerail.guard.healing.failure import Failure
 from rerail.guard.healing.holdback import Holdback
 from rerail.guard.healing.judge import ReplyJudge, Span
@@ -92,7 +93,7 @@ class Attempt:
         self.holdback.cuts |= cuts
         self._delivery.rewritten = True
         if choice.failure and choice.failure.kind == "runaway" and not reason:
-            choice.recover_before_runaway()
+            recover_before_runaway(choice)
             self.holdback.cuts |= choice.cuts
             has_call = choice.added or any(buffer not in cuts for buffer in choice.calls.values())
             reason = "tool_calls" if has_call else "stop"

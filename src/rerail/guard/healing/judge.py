@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from rerail.guard.detection import Prompt
 from rerail.guard.healing.buffer import ChannelBuffer
 from rerail.guard.healing.choice import Choice
+from rerail.guard.healing.endings import check_ending, explain_breakoff
 from rerail.guard.healing.failure import Failure
 from rerail.guard.healing.policy import Policy
 from rerail.guard.healing.tokens import TokenCount, estimate
@@ -63,7 +64,7 @@ class ReplyJudge:
         if cleanly and self.unreadable and not self.error:
             self.complete = True
         elif cleanly or self.error:
-            self.choices[0].explain_breakoff(self.error.message if self.error else None)
+            explain_breakoff(self.choices[0], self.error.message if self.error else None)
             self.complete = bool(self.failures)
 
     def exhaust(self) -> None:
@@ -123,7 +124,7 @@ class ReplyJudge:
                 buffer, choice.names[event.call] = choice.buffer("tool_args", event.call), event.name
             else:
                 truncated = event.reason == "length" or self._out_of_tokens()
-                choice.finish(event, truncated=truncated, wholly_read=self._wholly_read)
+                check_ending(choice, event, truncated=truncated, wholly_read=self._wholly_read)
                 buffer = choice.last_buffer
                 if choice.added and choice.end:
                     event, buffer = choice.end, ChannelBuffer.empty()
