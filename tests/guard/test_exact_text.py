@@ -107,8 +107,12 @@ def loosely(words, count):
 
 @pytest.mark.parametrize(
     "unsound",
-    [loosely("a gentle lull, the gale,", 160), loosely("D Do DO Doe Dea Da Di Du Ed Od Id De Ad Ud", 70)],
-    ids=["circles", "dissolves"],
+    [
+        loosely("a gentle lull, the gale,", 160),
+        loosely("D Do DO Doe Dea Da Di Du Ed Od Id De Ad Ud", 70),
+        " " + "".join(random.Random(1).choices("abcdefghijklmnopqrstuvwxyz", k=550)),
+    ],
+    ids=["circles", "dissolves", "is one word"],
 )
 async def test_a_retry_that_is_not_sound_is_taken_back(guarded, unsound):
     setup = await guarded(LOOPS, Reply(unsound), Reply(REST))

@@ -11,11 +11,14 @@ _CONTEXT = 6000  # characters
 _WORDS = 50  # that are judged together
 _MOST_OLD_PAIRS = 0.7
 _MOST_FRAGMENTS = 0.6
+_STRETCH, _LEAST_WORDS = 400, 6  # so many characters of prose have more words, in any script
 _LEAST_CIRCLING, _NEW_PAIR = 10, 2  # in old pairs of words
 
 
 def unsoundness(text: str, start: int) -> Finding | None:
     """Judges the end of a text, of which the retry has written all from `start` on."""
+    if (onset := len(text) - _STRETCH) >= start and len(_WORD.findall(text, onset)) < _LEAST_WORDS:
+        return Finding("garble", onset, len(text), "the retry has no words")
     offset = max(0, len(text) - _CONTEXT)
     words = list(_WORD.finditer(text, offset))
     if len(words) < _WORDS or (onset := words[-_WORDS].start()) < start:
