@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass, replace
 
-from rerail.guard.engines.drafts import looks_like_a_loop
+from rerail.guard.engines.drafts import looks_like_a_loop, of_a_chain
 
 _VLLM = re.compile(r"SpecDecoding metrics:.{0,200}?Accepted: (?P<accepted>\d+) tokens, Drafted: (?P<drafted>\d+)")
 _LLAMACPP = re.compile(r"draft acceptance[^(]{0,30}\( *(?P<accepted>\d+) accepted / *(?P<drafted>\d+) generated")
 _RATE_ONLY = re.compile(r"accept rate: (?P<share>\d\.\d+)|Draft acceptance rate: (?P<percent>\d+(?:\.\d+)?)%")
-_TREE = re.compile(r"speculative_(num_steps|eagle_topk|num_draft_tokens)(?:=|': )([1-9]\d{0,3})\b")
+_TREE = re.compile(r"speculative_(num_steps|num_draft_tokens)(?:=|': )([1-9]\d{0,3})\b")
 _CLOCK = re.compile(r"(?:(?:\d{4}-)?\d\d-\d\d[ T])?\d\d:\d\d:\d\d")
 _DRAFTED_IF_UNSAID = 128  # SGLang logs every 40 steps, of three drafts or more
 _ENOUGH_DRAFTS = 256  # a short run of full acceptance is any copied line
@@ -38,20 +38,19 @@ class Acceptance:
         self._drafted = self._accepted = 0.0  # outside the stretches
         self._stretches: list[Stretch] = []
         self._open: Stretch | None = None
-        self._ceiling = 1.0  # the share of the drafts that can be accepted at all
+        self._steps = self._draft_tokens = 0
 
     def read_settings(self, text: str) -> None:
         """Reads SGLang's arguments. Of a tree of drafts only one path can be accepted, but its rate counts them all."""
         tree = {name: int(value) for name, value in _TREE.findall(text)}
-        is_tree = len(tree) == 3 and tree["eagle_topk"] > 1 and tree["num_draft_tokens"] > tree["num_steps"]
-        self._ceiling = tree["num_steps"] / (tree["num_draft_tokens"] - 1) if is_tree else 1
+        self._steps, self._draft_tokens = tree.get("num_steps", 0), tree.get("num_draft_tokens", 0)
 
     def read(self, text: str, line: int) -> None:
         drafted, accepted = _reading(text)
         if not drafted:
             return
         self.readings += 1
-        accepted = min(drafted, accepted / self._ceiling)
+        accepted = drafted * of_a_chain(accepted / drafted, self._steps, self._draft_tokens)
         if not looks_like_a_loop(accepted / drafted, _TYPICAL):
             self._drafted, self._accepted, self._open = self._drafted + drafted, self._accepted + accepted, None
             return
