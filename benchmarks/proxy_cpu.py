@@ -24,6 +24,7 @@ from testbed.servers import free_port, rerail, running
 
 STREAMS_AT_ONCE, EVENTS, INTERVAL = 64, 300, 0.02
 CHAT = "/v1/chat/completions"
+RUNNING_USAGE = {"stream_options": {"include_usage": True, "continuous_usage_stats": True}}
 KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one
 OFFLINE_LITELLM = {
     "LITELLM_MASTER_KEY": KEY,
@@ -65,13 +66,12 @@ def litellm(program, upstream):
             yield f"http://127.0.0.1:{port}", process
 
 
-async def cost(url, process, path):
+async def cost(url, process, path, fields=None):
     """Microseconds of CPU, user and system, an event."""
 
     async def one(http, number):
-        async with http.post(
-            url + path, json=request_for(path, number), headers={"Authorization": f"Bearer {KEY}"}
-        ) as reply:
+        body = request_for(path, number) | (fields or {})
+        async with http.post(url + path, json=body, headers={"Authorization": f"Bearer {KEY}"}) as reply:
             stream = await reply.read()
         assert reply.status == 200
         assert b'"rerail"' not in stream, "the guard changed a healthy reply"
@@ -96,7 +96,8 @@ def main():
         arms = {"nginx": (*stack.enter_context(nginx(upstream)), CHAT)}
         generic = stack.enter_context(rerail(upstream))
         arms |= {path: (*generic, path) for path in ([CHAT] if args.chat_only else STREAMS)}
-        for engine in ("vllm", "llamacpp"):  # for these, running figures are read and taken out of every event
+        arms[f"{CHAT} with usage"] = (*stack.enter_context(rerail(upstream, "--engine", "vllm")), CHAT, RUNNING_USAGE)
+        for engine in ("sglang", "llamacpp"):  # for these, running figures are read and taken out of every event
             arms[f"{CHAT} as {engine}"] = (*stack.enter_context(rerail(upstream, "--engine", engine)), CHAT)
         arms[f"{CHAT}, observed"] = (*stack.enter_context(rerail(upstream, "--mode", "observe")), CHAT)
         if args.litellm:
