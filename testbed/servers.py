@@ -60,14 +60,14 @@ def vllm(*flags, port=None, runner="cpu", size="135M", env=None):
     port = port or free_port()
     url = f"http://127.0.0.1:{port}"
     command = [python("vllm").with_name("vllm"), "serve", checkpoint(size), "--port", str(port), *_COMMON_FLAGS]
-    command += ["--enforce-eager", "--kv-cache-memory-bytes", "1G", "--block-size", "32", "--max-num-seqs", "8"]
+    command += ["--enforce-eager", "--kv-cache-memory-bytes", "1G", "--block-size", "32", "--max-num-seqs", "12"]
     command += ["--enable-prompt-tokens-details", *flags]
     if runner == "gpu":
-        needed = _on_the_cpu(ENGINES / "vllm", triton()) | {"TRITON_INTERPRET": "1"}
+        needed = _on_the_cpu(env, ENGINES / "vllm", triton()) | {"TRITON_INTERPRET": "1"}
     else:
-        needed = _on_the_cpu(ENGINES / "vllm")
+        needed = _on_the_cpu(env, ENGINES / "vllm")
     needed |= {"VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1", "VLLM_CACHE_ROOT": str(HOME / "vllm/cache")}
-    with running(command, f"{url}/health", needed | (env or {})):
+    with running(command, f"{url}/health", needed):
         yield url
 
 
@@ -78,24 +78,26 @@ def sglang(*flags, port=None, size="135M", env=None):
     url = f"http://127.0.0.1:{port}"
     command = [python("sglang"), "-m", "sglang.launch_server", "--model-path", checkpoint(size), "--port", str(port)]
     command += [*_COMMON_FLAGS, "--device", "cpu", "--attention-backend", "torch_native", "--sleep-on-idle"]
-    command += ["--max-total-tokens", "20000", "--max-running-requests", "8"]
+    command += ["--max-total-tokens", "20000", "--max-running-requests", "12"]
     command += ["--enable-metrics", "--enable-cache-report", *flags]
     with tempfile.TemporaryDirectory() as folder:
-        needed = _on_the_cpu(ENGINES / "sglang") | {
+        needed = _on_the_cpu(env, ENGINES / "sglang") | {
             "SGLANG_USE_CPU_ENGINE": "1",
             "SGLANG_HOST_IP": "127.0.0.1",
             # By a file, since torch's TCP store would listen on every interface.
             "SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE": f"file://{folder}/store",
         }
-        with running(command, f"{url}/health", needed | (env or {})):
+        with running(command, f"{url}/health", needed):
             yield url
 
 
-def _on_the_cpu(*import_paths):
-    """The environment that keeps vLLM or SGLang on one core and on loopback, with its shim importable."""
-    inherited = os.environ.get("PYTHONPATH")
+def _on_the_cpu(env, *import_paths):
+    """The environment that keeps vLLM or SGLang on one core and on loopback. The caller's PYTHONPATH follows ours."""
+    env = dict(env or {})
+    if callers_path := env.pop("PYTHONPATH", os.environ.get("PYTHONPATH")):
+        import_paths += (callers_path,)
     return {
-        "PYTHONPATH": os.pathsep.join(str(path) for path in (*import_paths, inherited) if path),
+        "PYTHONPATH": os.pathsep.join(map(str, import_paths)),
         "PYTHONDONTWRITEBYTECODE": "",  # later starts are much faster with the bytecode of the first
         "CUDA_VISIBLE_DEVICES": "",
         "DO_NOT_TRACK": "1",
@@ -103,6 +105,7 @@ def _on_the_cpu(*import_paths):
         "OMP_NUM_THREADS": "1",
         "TOKENIZERS_PARALLELISM": "false",
         "TORCHDYNAMO_DISABLE": "1",
+        **env,
     }
 
 
