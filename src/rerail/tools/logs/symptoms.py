@@ -1,8 +1,10 @@
-"""Failures that the detector cannot see in a text: no answer, an engine that gave up, and a call made over and over."""
+"""Failures that the detector cannot see in a text: no answer, an engine that gave up, and a bad call."""
 
-from rerail.guard.calls.call import ToolCall
-from rerail.guard.calls.problems import stuck
+from rerail.guard.calls.call import Offer, ToolCall
+from rerail.guard.calls.problems import invalid, stuck
+from rerail.guard.calls.review import Reviewer
 from rerail.guard.detection import Prompt
+from rerail.guard.masking import Excerpt, masked
 from rerail.tools.logs.reply import ABORTED, Failure, Reply
 
 _ROOM_TO_ANSWER = 24  # tokens; a request for fewer may only warm a cache or check that the server is up
@@ -30,8 +32,25 @@ def _why_empty(reply: Reply, prompt: Prompt) -> str:
     return "the reply has no answer" if has_no_answer and not prompt.allows_silence else ""
 
 
-def call_made_again(reply: Reply) -> Failure | None:
-    """Finds a reply that repeats a call which the turns before it have already made too often."""
-    calls = [ToolCall(p.tool, p.text) for p in reply.passages or () if p.channel == "tool_args"]
-    problem = stuck(calls, reply.context.messages, max_repeats=None) if calls else None
-    return Failure(reply.line, "tool_args", problem.kind, 0, problem.reason) if problem else None
+def bad_call(reply: Reply) -> Failure | None:
+    """Finds what the guard would: a call that is made once too often, breaks its schema, or is left as text."""
+    context, passages = reply.context, reply.passages or ()
+    offer = Offer.of_tools(context.tools)
+    if calls := [ToolCall(p.tool, p.text) for p in passages if p.channel == "tool_args"]:
+        # A log may lack some tools, and the schema of a free-form one is not its own.
+        known = [call for call in calls if call.name in offer.schemas and not _is_free_form(offer.schemas[call.name])]
+        problem = stuck(calls, context.messages, max_repeats=None)
+        problem = problem or (None if reply.truncated or reply.gap else invalid(known, offer))
+        return Failure(reply.line, "tool_args", problem.kind, 0, masked(problem.reason)) if problem else None
+    if not passages or not offer.schemas or reply.unparsed or reply.truncated:
+        return None
+    last = passages[-1]
+    review = Reviewer(offer, lambda: context.messages).of_text(last.text, allows_bare=last.channel == "content")
+    if review.start is None:
+        return None
+    excerpt = Excerpt(last.text, review.start).sides()
+    return Failure(last.line, last.channel, "leak", review.start, review.leak, *excerpt)
+
+
+def _is_free_form(schema: object) -> bool:
+    return isinstance(schema, dict) and schema.get("required") == ["input"]

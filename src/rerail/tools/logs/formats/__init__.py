@@ -27,7 +27,7 @@ from rerail.tools.logs.formats.streams import Streams
 from rerail.tools.logs.history import Context
 from rerail.tools.logs.reply import Reply
 from rerail.tools.logs.source import NO_REPLY, TOO_DEEP, Source
-from rerail.tools.logs.symptoms import call_made_again
+from rerail.tools.logs.symptoms import bad_call
 
 _BY_SHAPE = (
     *(Incidents, ClaudeCode, CodexRollout, CodexExec, LmEval, SimpleEvals, SglangRequests, ServingBenchmark),
@@ -133,7 +133,7 @@ class Formats:
                 _note_gap(reply)
                 if reply.gap:
                     source.gaps[reply.gap] += 1
-                reply.reported = reply.reported or call_made_again(reply)
+                reply.reported = reply.reported or bad_call(reply)
                 source.replies += reply.passages is not None
                 source.unanswered += reply.passages is None
                 yield reply
