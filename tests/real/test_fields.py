@@ -2,6 +2,7 @@
 
 import pytest
 
+from testbed import servers
 from tests.clients import say
 from tests.real.asking import CHAT_APIS, CITY, ENABLE_THINKING, GREEDY, SHOWN_CALL, assert_same_fields, on_each
 
@@ -40,6 +41,15 @@ async def test_a_healthy_reply_keeps_every_field(served, http, path, body):
 async def test_an_error_is_the_engines_own(served, http, path, mistake, stream):
     _, events = await assert_same_fields(http, served.direct, served.url, path, HI | mistake | {"stream": stream})
     assert "error" in str(events)
+
+
+async def test_usage_that_the_operator_forced_on_sglang_stays(http):
+    with servers.sglang("--stream-response-default-include-usage") as direct, servers.rerail(direct) as (url, _):
+        for path, body in (("/v1/chat/completions", HI), ("/v1/completions", ONE_TWO)):
+            _, events = await assert_same_fields(
+                http, direct, url, path, body | {"stream": True, "model": servers.MODEL}
+            )
+            assert events[-1]["usage"]["completion_tokens"] == 4
 
 
 async def test_a_call_comes_through_the_engines_tool_parser(served):

@@ -18,7 +18,7 @@ from tests.real.asking import (
 )
 from tests.waiting import until
 
-SALAD = {"temperature": 2, "top_k": -1, "top_p": 1, "seed": 1}
+SALAD = {"temperature": 2, "top_k": -1, "top_p": 1, "logit_bias": {"2": -100}}  # token 2 would end the turn
 
 
 async def test_a_loop_is_healed_on_every_api(served, http):
@@ -34,7 +34,6 @@ async def test_a_loop_is_healed_on_every_api(served, http):
     assert (await newest_incident(http, served.url, "loop"))["engine"] == served.engine
 
 
-@pytest.mark.parametrize("served", ["vllm"], indirect=True)
 async def test_the_engine_stops_generating_what_was_cut(served, http):
     with servers.rerail(served.direct, "--mode", "stop") as (url, _):
         replies = await asyncio.gather(*(chant(api, url, max_tokens=2000) for api in OPENAI_AND_ANTHROPIC_APIS))
