@@ -1,5 +1,9 @@
 import asyncio
+import re
+import sys
+from subprocess import PIPE
 
+import pytest
 from typer.testing import CliRunner
 
 from rerail.cli import app
@@ -25,6 +29,33 @@ async def test_the_demo_runs_live(guarded):
 
     result = await asyncio.to_thread(demo, (await guarded(engine)).direct)
     assert result.exit_code == 0 and "loop healed" in result.stdout and "nothing was wrong" in result.stdout
+    assert "loop detected" in result.stdout and "no failure detected" in result.stdout
+
+
+@pytest.mark.parametrize("guarded_reply", [False, True])
+async def test_a_live_reply_is_printed_before_it_ends(guarded, guarded_reply):
+    before = [Reply("Fine.")] * (2 + guarded_reply)  # two replies are for the forecast
+    setup = await guarded(*before, Reply(GOOD, hangs=True))
+    process = await asyncio.create_subprocess_exec(sys.executable, "-m", "rerail", "demo", setup.direct, stdout=PIPE)
+    try:
+        printed = await asyncio.wait_for(process.stdout.readuntil(b"two stone piers"), 60)
+    finally:
+        process.kill()
+        await process.wait()
+    assert (b"With rerail:" in printed) == guarded_reply
+
+
+async def test_the_forecast_follows_the_speed_and_the_token_limit(guarded):
+    setup = await guarded(Reply("Yes"), Reply(" word" * 10, pause=0.02), Reply("Fine."))
+    result = await asyncio.to_thread(demo, setup.direct, "--max-tokens", "3000")
+    minutes = int(re.search(r"up to about (\d+) minutes", result.stdout)[1])
+    assert minutes >= 8 * 3000 * 0.02 / 60
+    assert [seen.body["max_tokens"] for seen in setup.seen[2:]] == [3000] * 8
+
+
+async def test_an_error_of_the_server_is_shown(guarded):
+    result = await asyncio.to_thread(demo, (await guarded(Reply("Out of memory.", status=500))).direct)
+    assert result.exit_code == 2 and "Out of memory." in result.stderr
 
 
 def test_a_server_that_is_down_is_named(unused_tcp_port):

@@ -23,7 +23,7 @@ async def test_demo_doctor_and_compare_run(served, tmp_path):
     )
 
     assert demo.returncode == 0, demo.stderr
-    assert f"Live: m on {served.engine}" in demo.stdout and demo.stdout.count("An invitation to") == 4
+    assert f"Live: m on {served.engine}" in demo.stdout and demo.stdout.count("With rerail:") == 4
 
     assert doctor.stdout, doctor.stderr
     report = json.loads(doctor.stdout)  # its verdict is chance: the budget is short, and so small a model does fail

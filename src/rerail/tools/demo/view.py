@@ -1,4 +1,4 @@
-"""Shows a scene's two replies side by side."""
+"""Shows a scene's two replies: side by side if they are recorded, and piece by piece if they are live."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rerail.guard.detection import detect
+from rerail.guard.detection import Finding, detect
 from rerail.guard.wire.events import Json
 from rerail.report import printable
 from rerail.tools.demo.replay import Scene
@@ -26,13 +26,38 @@ def say(text: str) -> None:
     Console().print(Text(printable(text)), end="\n\n")
 
 
+def prompt_of(request: Json) -> str:
+    return str(request["messages"][0]["content"])
+
+
+def show_heading(title: str, prompt: str = "") -> None:
+    Console().print(Text.assemble((title, "bold"), prompt and f"\n> {prompt}\n"))
+
+
+def show_piece(text: str) -> None:
+    print(printable(text, keep="\n\t"), end="", flush=True)
+
+
+def show_footer(summary: str) -> None:
+    Console().print(Text(f"\n[{summary}]\n", "dim"))
+
+
 def show_scene(title: str, scene: Scene, without: Seen, guarded: Seen) -> None:
-    prompt = scene.request["messages"][0]["content"]
+    prompt = prompt_of(scene.request)
     table = Table(box=box.ROUNDED, expand=True, show_footer=True, footer_style="dim")
     table.add_column("Without rerail", Text(_ending(without)), ratio=1, overflow="fold")
     table.add_column("With rerail", Text(f"{_ending(guarded)}\n{_outcome(without, guarded)}"), ratio=1, overflow="fold")
     table.add_row(_marked(without, prompt), _marked(guarded, prompt))
     Console().print(Text.assemble((title, "bold"), f"\n> {prompt}"), table, "")
+
+
+def summary_without(seen: Seen, prompt: str) -> str:
+    finding = _finding(seen, prompt)
+    return f"{_ending(seen)}; {finding.kind if finding else 'no failure'} detected"
+
+
+def summary_with(without: Seen, guarded: Seen) -> str:
+    return f"{_ending(guarded)}; {_outcome(without, guarded)}"
 
 
 def _ending(seen: Seen) -> str:
@@ -48,8 +73,12 @@ def _outcome(without: Seen, guarded: Seen) -> str:
     return f"{guarded.note['kind']} {guarded.note['action']}{by}; {cost}"
 
 
+def _finding(seen: Seen, prompt: str) -> Finding | None:
+    return detect(seen.text, prompt=prompt, truncated=seen.ending != "stop")
+
+
 def _marked(seen: Seen, prompt: str) -> Text:
-    finding = detect(seen.text, prompt=prompt, truncated=seen.ending != "stop")
+    finding = _finding(seen, prompt)
     onset = finding.onset if finding else len(seen.text)
     return Text.assemble(_shortened(seen.text[:onset]), (_shortened(seen.text[onset:]), "red"))
 
