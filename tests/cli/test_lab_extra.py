@@ -11,4 +11,4 @@ def test_without_the_extra_it_says_how_to_install_it(monkeypatch, command):
     monkeypatch.setitem(sys.modules, "torch", None)
     result = CliRunner().invoke(app, command)
     assert result.exit_code == 2
-    assert "pip install 'rerail[lab]'" in result.stderr
+    assert "pip install '.[lab]'" in result.stderr

@@ -174,4 +174,4 @@ def test_bad_settings_are_named(llama, settings, message):
 
 def test_without_torch_the_import_says_what_to_install():
     code = "import sys; sys.modules['torch'] = None; from rerail.lab import OscarCache"
-    assert "rerail[lab]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert ".[lab]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr

@@ -41,7 +41,7 @@ def main(context: typer.Context) -> None:
 
 def _require_extra() -> None:
     if not (find_spec("torch") and find_spec("transformers")):
-        give_up("The lab needs torch and transformers. Install them with: pip install 'rerail[lab]'")
+        give_up("The lab needs torch and transformers. In a clone of rerail, run: pip install '.[lab]'")
 
 
 @lab.command()

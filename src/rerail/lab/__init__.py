@@ -14,5 +14,5 @@ def __getattr__(name: str) -> object:
     try:
         from rerail.lab.kv.cache import OscarCache
     except ModuleNotFoundError as error:
-        raise ImportError(f"OscarCache needs {error.name}: pip install 'rerail[lab]'") from error
+        raise ImportError(f"OscarCache needs {error.name}. In a clone of rerail, run: pip install '.[lab]'") from error
     return OscarCache
