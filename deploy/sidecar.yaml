@@ -23,7 +23,7 @@ spec:
             limits: {nvidia.com/gpu: 1}
       containers:
         - name: rerail
-          image: rerail:0.1.0
+          image: rerail:0.2.0
           args: [serve, "http://127.0.0.1:8000"]
           env:
             - name: RERAIL_REPLICA

@@ -24,6 +24,14 @@ def test_help_loads_nothing_heavy():
     }
 
 
+@pytest.mark.parametrize("missing", ["typer", "sqlalchemy"])
+def test_a_missing_dependency_is_named_with_the_way_out(missing):
+    program = f"import sys; sys.modules[{missing!r}] = None; from rerail.__main__ import main; main()"
+    result = subprocess.run([sys.executable, "-c", program, "incidents"], capture_output=True, text=True)
+    assert result.returncode == 2 and missing in result.stderr and "`pip install .`" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [

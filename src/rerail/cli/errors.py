@@ -20,6 +20,8 @@ class Commands(TyperGroup):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         try:
             return super().main(*args, **kwargs)
+        except ModuleNotFoundError:
+            raise  # `rerail.__main__` says what to install
         except Exception:  # Python's own status 1 would say that something was found
             traceback.print_exc()
             sys.exit(COULD_NOT)
