@@ -117,6 +117,26 @@ async def test_replies_that_the_engine_aborts_are_not_clean():
     assert report["verdict"] == "inconclusive" and "ended the reply with abort" in " ".join(report["doubts"])
 
 
+async def test_an_aborted_reply_does_not_clear_a_length_at_which_another_failed():
+    def fails_once_and_then_aborts(call):
+        if call.tokens < 1500:
+            return None
+        return SALAD if sum(one.tokens >= 1500 for one in patient.calls) == 1 else Reply(call.answer, reason="abort")
+
+    report = await examine(patient := Patient(fails_once_and_then_aborts))
+    cleared = [note["text"] for note in report["ruled_out"] if note["subject"] == "context-length"]
+    assert all(int(size.replace(",", "")) < 1500 for size in re.findall(r"([\d,]+) tokens", str(cleared)))
+    assert "A reply failed at about" in " ".join(report["doubts"])
+
+
+async def test_aborted_replies_are_errors_even_if_they_show_a_symptom_whose_cause_is_known():
+    def leaks(call):
+        return Reply(f"{call.answer}</think>", reason="abort" if call.cached > 400 else "stop")
+
+    report = await examine(Patient(leaks, context=1024))
+    assert ids(report) == ["parser"] and "prefix-cache" not in [note["subject"] for note in report["ruled_out"]]
+
+
 async def test_replies_that_break_off_are_not_clean():
     @web.middleware
     async def resets(request, handler):

@@ -47,6 +47,11 @@ async def test_a_failure_that_needs_a_warm_cache(reproduce):
     assert await reproduce(case, faulty, Scripted(Reply(GOOD)), Scripted(Reply("No.", status=500))) == [1, 0, 2]
 
 
+async def test_an_aborted_reply_is_not_taken_for_a_sound_one(reproduce):
+    upstreams = Scripted(Reply(GOOD, reason="abort")), Scripted(Reply(LOOPING, reason="repetition"))
+    assert await reproduce(Case(CHAT, asking("Sing."), LOOPING, "loop"), *upstreams) == [2, 1]
+
+
 async def test_a_failure_that_needs_overlapping_requests(reproduce):
     answers, all_there = ("the apple", "the river", "the stone"), asyncio.Event()
 

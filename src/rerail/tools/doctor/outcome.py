@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from rerail.report import Rate
 from rerail.tools.doctor.findings import Arm, Case, Cause, CauseId, Strength
 from rerail.tools.doctor.tasks import NOUNS
+from rerail.tools.logs.reply import ABORTED
 from rerail.tools.trials.server import CANCELLED, Server
 from rerail.tools.trials.trial import Trial
 
@@ -37,6 +38,10 @@ class Outcome(NamedTuple):
     @property
     def judged(self) -> bool:
         return not self.trial.error
+
+    @property
+    def is_sound(self) -> bool:
+        return self.judged and not self.symptom
 
     @property
     def example(self) -> Case:
@@ -79,11 +84,12 @@ async def _send_side_by_side(server: Server, case: Case, excused: Collection[str
 
 def _judge(case: Case, trial: Trial, excused: Collection[str]) -> Outcome:
     """Names the first symptom that the reply shows, apart from those that are `excused`."""
-    if trial.failure and trial.failure.kind == "aborted":  # the engine gave up, which says nothing of the text
-        trial.error = trial.failure.reason
+    detected = trial.failure.kind if trial.failure else ""
+    if trial.ending in ABORTED and (detected not in SYMPTOMS or detected in excused):
+        trial.error = f"the engine ended the reply with {trial.ending}"  # the rest of it might have gone wrong
     thinking = trial.ending == "length" and not trial.content and trial.reasoning
     symptoms = {
-        trial.failure.kind if trial.failure else "": True,
+        detected: True,
         "empty": not trial.text.strip() and not trial.calls,
         "endless": not thinking and case.ends and trial.ending == "length",
         "wrong": not thinking and not nouns_in(case.expected) <= nouns_in(trial.text),

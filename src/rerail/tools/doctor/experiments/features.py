@@ -64,7 +64,7 @@ async def settings(context: ExperimentContext) -> Experiment:
             (plain,) = await context.ask(task, context.baseline.sampling)
             (changed,) = await context.ask(task, **fields)
             text = plain.trial.text
-            if text != changed.trial.text and changed.judged:
+            if text != changed.trial.text and plain.judged and changed.judged:
                 applied.append(name)
             if text != changed.trial.text or len(text.split()) < _FEWEST_WORDS or (is_penalty and "la la" not in text):
                 break
@@ -82,13 +82,13 @@ async def json_mode(context: ExperimentContext) -> Experiment:
     async def constrained(seed: int) -> Outcomes:
         (outcome,) = await context.ask(json_record(seed), response_format={"type": "json_object"})
         blanks = len(outcome.trial.content) - len(outcome.trial.content.rstrip())
-        return [outcome._replace(symptom="loop" if blanks >= _BLANKS else "")]
+        return [outcome._replace(symptom="loop" if blanks >= _BLANKS and outcome.judged else "")]
 
     screened = await context.screen(constrained, 1, 4)
     if not rate(screened).replies:
         yield NotTested("grammar", f"The server refused JSON mode ({screened[0].trial.error}).")
     elif not failed(screened):
-        yield RuledOut("grammar", f"In JSON mode, 0 of {len(screened)} trailed off into white space.")
+        yield RuledOut("grammar", f"In JSON mode, 0 of {rate(screened).replies} replies trailed off into white space.")
     else:
         contrast = await context.compare({"JSON mode": constrained, "free text": context.trials(json_record)}, screened)
         if contrast.differs:

@@ -81,12 +81,12 @@ class _LengthSearch:
                 continue
             else:
                 doubt = Doubt(
-                    f"A reply failed at about {_size(cold, tokens):,} tokens, with no time left to confirm it. "
+                    f"A reply failed at about {_size(cold, tokens):,} tokens, and too few more came to confirm it. "
                     "Give a larger --budget."
                 )
                 yield doubt
                 contrast = await self._against_short_ones(tokens, cold)
-                sound = [outcome for outcome in contrast.suspect if not outcome.symptom]
+                sound = [outcome for outcome in contrast.suspect if outcome.is_sound]
                 if contrast.differs or failed(contrast.control) or sound:
                     yield Revision(doubt)
                 if contrast.differs and contrast.is_severe:
@@ -163,6 +163,8 @@ class _LengthSearch:
             if high < max(low, _SHORTEST) * _CLOSE or context.tokens_read_in(context.seconds_left) < middle:
                 break
             (outcome,) = await context.ask(self.make(context.seed(), middle))
+            if not outcome.judged:
+                break
             low, high = (low, middle) if outcome.symptom else (middle, high)
             sizes[middle] = _size(outcome, middle)
         if (window := context.setup.sliding_window) and sizes[low] / _CLOSE <= window <= sizes[high]:
@@ -175,7 +177,7 @@ async def _short_recalls(context: ExperimentContext) -> Outcomes:
     if not context.baseline.can_copy:
         return []
     outcomes = await context.screen(context.trials(recall, context.baseline.sampling), 2, 3)
-    return outcomes if all(outcome.judged and not outcome.symptom for outcome in outcomes) else []
+    return outcomes if all(outcome.is_sound for outcome in outcomes) else []
 
 
 async def _truncation(context: ExperimentContext, tokens: int, outcome: Outcome) -> Cause | None:

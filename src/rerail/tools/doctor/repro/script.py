@@ -23,6 +23,7 @@ from typing import Any, Iterator  # noqa: UP035
 TEXT_FIELDS = "content text response reasoning reasoning_content thinking arguments partial_json delta".split()  # noqa: SIM905
 NOT_TEXT = ("logprobs", "usage", "tools", "instructions")
 CUT_SHORT = re.compile(r'"(?:finish_reason|done_reason|stop_reason|reason)": ?"(?:length|max_\w*tokens)"')
+ABORTED = re.compile(r'_reason": ?"(?:abort|error|repetition)"|"delta": ?\{\s*"stop_reason": ?null')
 CALL = re.compile(r'"(?:tool_use|function_call)"|"tool_calls": ?\[\s*\{')
 MARKER = re.compile(
     r"<[|｜][\w▁]+[|｜]?>|<\w+\|>|</?(?:think|tool_call|\w+_of_turn|eos|pad|unk|unused\d+)>|</s>|\[/?INST\]|<function="
@@ -83,7 +84,7 @@ def fault_in(request: dict[str, Any], raw: str) -> tuple[str, str]:
         "garble": (CASE["symptom"] == "garble" and is_garbled(text)) or "Failed to parse input" in raw,
         "the bad reply again": CASE["bad_text"] and CASE["bad_text"] in text,
     }
-    if not any(faults.values()) and (not events or any(event.get("error") for event in events)):
+    if not any(faults.values()) and (not events or ABORTED.search(raw) or any(e.get("error") for e in events)):
         raise OSError(raw[-300:])
     faults["an empty reply"] = not text.strip() and not CALL.search(raw)
     faults["no end"] = CASE["must_end"] and CUT_SHORT.search(raw)
