@@ -53,7 +53,12 @@ def _holds(source: Path, file: Path) -> bool:
 
 FormatOption = Annotated[
     Format | None,
-    typer.Option("--format", help="The form of the report.", show_default="text, or as --output ends", is_eager=True),
+    typer.Option(
+        "--format",
+        help="The format of the report.",
+        show_default="by the suffix of --output, or else text",
+        is_eager=True,
+    ),
 ]
 OutputOption = Annotated[
     Path | None,

@@ -100,7 +100,7 @@ async def test_a_refused_key_is_named():
         ("", "Name a server"),
         ("URL", "Nothing answers"),
         ("ftp://127.0.0.1", "Cannot use that URL"),
-        ("--load", "That takes a server"),
+        ("--load", "need a server"),
         ("URL --request absent.json", "Cannot read absent.json"),
         ("URL --restart", "--launch"),
         ("URL --verify sums.txt", "--model-dir"),

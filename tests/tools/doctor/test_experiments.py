@@ -105,7 +105,7 @@ async def test_a_server_that_answers_with_errors_is_not_clean(kind):
     report = await examine(patient)
     assert report["verdict"] == "inconclusive" and re.search("status (500|429)", " ".join(report["doubts"]))
     assert report["trials"]["errors"]
-    assert kind != "every long prompt" or "was tried" not in str(report["not_tested"])
+    assert kind != "every long prompt" or "to go further" not in str(report["not_tested"])
     assert len(patient.calls) < (150 if kind == "a rate limit" else 600)
 
 

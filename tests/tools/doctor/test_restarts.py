@@ -85,14 +85,14 @@ async def test_oscars_parts_are_tried_once_a_wide_cache_has_cured(by_hand):
 async def test_when_nothing_cures_it_no_cause_is_named_and_private_text_is_not_kept(by_hand, state):
     private = Case(CASE.path, CASE.bodies, expected="apple", private=True)
     findings = await by_hand("vllm serve m", lambda _: False, case=private)
-    assert not findings.causes and findings.next_steps[0].subject == "No switch cures it"
+    assert not findings.causes and findings.next_steps[0].subject == "No restart cured it"
     assert "secret" not in "".join(path.read_text() for path in state.glob("*/*"))
 
 
 async def test_a_failure_that_does_not_come_back_judges_no_restart(stack, http, tmp_path):
     server = await connect(http, await stack.enter_async_context(listening(Scripted(Reply("apple")).app)))
     await restarts.narrow(setup_of(tmp_path, launch=OSCAR), server, CASE, findings := Findings(), 0)
-    assert "too few" in findings.not_tested[0].reason and not findings.causes
+    assert "too rare" in findings.not_tested[0].reason and not findings.causes
     advised = parse_launch(findings.next_steps[0].reason)
     assert advised.flags["kv_cache_dtype"] == "bfloat16" and "kv_cache_quant_group_size" not in advised.flags
     assert "disable_radix_cache" in advised.flags and not [name for name in advised.env if "OSCAR" in name]
@@ -155,7 +155,7 @@ def test_a_lead_that_cures_takes_two_restarts_and_one_that_does_not_costs_one():
 )
 async def test_the_launcher_runs_no_guess(http, script):
     client = Client(http, base_url(f"http://127.0.0.1:{free_port()}"), {})
-    with restarts.Launcher(client) as launcher, pytest.raises(ToolError, match="A branch of the launch decides"):
+    with restarts.Launcher(client) as launcher, pytest.raises(ToolError, match="in a branch. For --restart"):
         await launcher.start(parse_launch(script))
 
 

@@ -126,7 +126,11 @@ class ExperimentContext:
         statuses = {outcome.trial.status for outcome in outcomes}
         self._unanswered = 0 if statuses - {0, _TOO_MANY_REQUESTS} else self._unanswered + 1
         if self._unanswered >= _MOST_UNANSWERED:
-            does = "limits our requests (status 429)" if _TOO_MANY_REQUESTS in statuses else "stopped answering"
+            does = (
+                "keeps answering with status 429 (too many requests)"
+                if _TOO_MANY_REQUESTS in statuses
+                else "stopped answering"
+            )
             raise ToolError(f"{self.dialect.server.client.url} {does}")
         return outcomes
 

@@ -63,4 +63,4 @@ def rule_out(subject: str, opening: str, outcomes: Outcomes) -> RuledOut | NotTe
     counts = f"{opening}, {seen.failures} of {seen.replies} failed"
     if seen.high < _USELESS_BOUND and len(failed(outcomes, BROKEN)) < max(3, seen.replies / 10):
         return RuledOut(subject, f"{counts}, which excludes a rate above {percent(seen.high)}.")
-    return NotTested(subject, f"{counts}, which settles nothing.")
+    return NotTested(subject, f"{counts}, which does not rule it out.")

@@ -90,7 +90,7 @@ async def _run_trials(
         own = None
         if failing:
             own = Case(failing.request.path, (failing.request.body | {"model": server.model},), private=True)
-        result.experiments.add(Doubt("The search by restarts is not over."))
+        result.experiments.add(Doubt("The search by restarts has not finished."))
         await restarts.narrow(setup, server, own, result.restarts, reserved, launcher)
         return
     control = None

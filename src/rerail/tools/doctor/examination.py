@@ -39,7 +39,7 @@ _TO_CONFIRM = 0.8  # of all the time that is left, which a sign of a fault may t
 _ONCE_FOUND = 0.25  # of its share, for an experiment that only looks for a second cause
 _FOR_THE_CONTROL = 0.2  # of the budget
 _FEWEST_FOR_CLEAN = 20  # replies
-_MOST_ERRORS = 0.01  # of our requests; more could hide a fault
+_MOST_ERRORS = 0.01  # of the doctor's requests; more could hide a fault
 
 
 class Step(NamedTuple):
@@ -48,7 +48,7 @@ class Step(NamedTuple):
     weight: float  # its share of the budget, against the other steps'
     tests: str = ""  # the cause that stays open if it does not run
     required: bool = False  # without it, no server is clean
-    always: bool = False  # it runs even where our own chats are known to fail
+    always: bool = False  # it runs even where the doctor's own chats are known to fail
 
 
 _SHORT_CHATS = (
@@ -57,9 +57,9 @@ _SHORT_CHATS = (
     Step("Chat against other templates", template.run, 0),
     Step("Stop tokens", stops.run, 0),
     Step("Markup in replies", short_chats.markup, 0),
-    Step("Decoding against one pass", decoding.run, 0.5),
+    Step("Decoding against prefill", decoding.run, 0.5),
     Step("Greedy against sampled", sampling.greedy, 0),
-    Step("Failures that no request avoids", damage.run, 1),
+    Step("Failures on every request", damage.run, 1),
 )
 _CONDITIONS = (
     Step("Default sampling", sampling.defaults, 2, "sampling"),
@@ -81,8 +81,8 @@ def _replay_steps(replay: Replay) -> tuple[Step, ...]:
     return (
         Step("Replaying your request", replay.measure, 16, "your request", required=True, always=True),
         Step("Trying remedies", partial(remedies.run, replay), 10, always=True),
-        Step("Varying it", partial(variations.run, replay), 16, always=True),
-        Step("Shrinking it", partial(shrink.run, replay), 6, always=True),
+        Step("Varying your request", partial(variations.run, replay), 16, always=True),
+        Step("Shrinking your request", partial(shrink.run, replay), 6, always=True),
     )
 
 
@@ -114,10 +114,10 @@ class Examination:
     def notice(self) -> str:
         """Tells the user how much will be sent, and where."""
         at_once = self._context.concurrency
-        also = f" What fails is also sent to {self.control.client.url}." if self.control else ""
+        also = f" Requests that fail also go to {self.control.client.url}." if self.control else ""
         return (
             f"Sending {self.server.client.url} about {self._context.enough:,} requests, or as many as fit in "
-            f"{self.seconds:g} seconds: at most {at_once} at once, a few as long as its context.{also}"
+            f"{self.seconds:g} seconds. At most {at_once} run at once, and a few fill the context.{also}"
         )
 
     @property
@@ -136,7 +136,9 @@ class Examination:
                 await self._record(damage.conclude(context))
                 if self.control:
                     context.end = began + self.seconds
-                    step = Step("The same on the control", partial(control.run, self.control), 1, always=True)
+                    step = Step(
+                        "Repeating the failures on the control", partial(control.run, self.control), 1, always=True
+                    )
                     await self._until_the_end(self._take([step]))
         except asyncio.CancelledError:
             why_not = "The run was interrupted first."
@@ -165,7 +167,7 @@ class Examination:
 
     async def _experiments(self) -> None:
         context = self._context
-        self._show("First contact", 0)
+        self._show("Checking that the server takes chats", 0)
         await self._record(short_chats.first_contact(context))
         await self._take(self._waiting)
         if self._replay and self._replay.is_reproduced:
@@ -203,11 +205,13 @@ class Examination:
             if contrast.is_undecided:
                 arms = map(arm, contrast.names, (contrast.suspect, contrast.control))
                 counts = "; ".join(f"{side.name}, {side.failures} of {side.trials}" for side in arms)
-                self._findings.add(Doubt(f"Too few trials to be sure of a difference in failures: {counts}."))
+                self._findings.add(
+                    Doubt(f"There were too few trials to confirm this difference in failures: {counts}.")
+                )
         untested = {note.subject for note in self.result.not_tested}
         required = dict.fromkeys(step.tests for step in (*self._waiting, *_CONDITIONS) if step.required)
         if missed := [subject for subject in required if subject in untested]:
-            self._findings.add(Doubt(f"Not tested: {', '.join(missed)}."))
+            self._findings.add(Doubt(f"These causes were not tested: {', '.join(missed)}."))
 
     def _note_totals(self, seconds: float) -> None:
         context, result = self._context, self.result
@@ -215,9 +219,9 @@ class Examination:
         result.ordinary, result.errors = rate(context.ordinary, BROKEN), len(lost)
         if self._errs:
             sent = len(context.ordinary)
-            self._findings.add(Doubt(f"{len(lost):,} of {sent:,} plain requests ended in an error, such as {lost[0]}."))
+            self._findings.add(Doubt(f"{len(lost):,} of {sent:,} requests ended in an error, such as this: {lost[0]}."))
         if (replies := result.ordinary.replies) < _FEWEST_FOR_CLEAN:
-            self._findings.add(Doubt(f"Only {counted(replies, 'reply', 'replies')} came. Give a larger --budget."))
+            self._findings.add(Doubt(f"Only {counted(replies, 'reply', 'replies')} arrived. Give a larger --budget."))
         if self._replay and self._replay.rate.replies:
             result.replayed, result.lacks = self._replay.rate, self._replay.failing.lacks
         engine = f"{context.engine} {self.server.engine.version}".strip()

@@ -1,4 +1,4 @@
-"""The remedy for each cause, in each engine's own words."""
+"""The remedy for each cause, in each engine's own flags."""
 
 import json
 

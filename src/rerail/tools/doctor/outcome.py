@@ -25,7 +25,7 @@ SYMPTOMS = {
     "wrong": "miss a known answer",
     "endless": "do not end",
     "empty": "are empty",
-    "crossed": "hold another request's text",
+    "crossed": "contain another request's text",
 }
 DISTINCT_ENDING = 30  # characters at the end of an answer, whose three nouns tell it from other answers
 

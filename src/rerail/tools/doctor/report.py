@@ -12,7 +12,7 @@ from rerail.tools.doctor.findings import HINT, Case, Cause, Note
 from rerail.tools.doctor.result import Result
 
 _BEFORE, _AFTER = 120, 200  # characters of a bad reply
-_WITHHELD = Sentence("The bad reply answers your own request, so only --private shows it.", "note")
+_WITHHELD = Sentence("The bad reply is hidden because it answers your own request. Give --private to see it.", "note")
 
 
 def report_of(result: Result) -> Report:
@@ -27,7 +27,7 @@ def report_of(result: Result) -> Report:
         if cause.case and cause is with_example:
             blocks.append(_excerpt(cause.case) if result.private or not cause.case.private else _WITHHELD)
     if steps:
-        blocks.append(Heading("Next"))
+        blocks.append(Heading("Next steps"))
     for step in steps:
         blocks += [Sentence(f"{step.subject}:", "note"), Command(step.reason)]
     for title, notes in (("Ruled out", result.ruled_out), ("Not tested", result.not_tested)):
@@ -64,23 +64,25 @@ def _summary(result: Result, causes: list[Cause]) -> Iterator[Block]:
         or_else = f", or else {', '.join(rivals)}" if rivals else ""
         yield Sentence(f"Problem: {causes[0].id}{or_else}.", "bad")
         if rivals:
-            yield Sentence("The evidence does not tell these apart. The restart in each one's fix would.")
+            yield Sentence("The evidence fits all of these. To tell them apart, try their fixes one at a time.")
         if others := [cause.id for cause in causes[1 + len(rivals) :] if cause.strength > HINT]:
             yield Sentence(f"Also found: {', '.join(others)}.", "bad")
     elif result.verdict == "clean" and (rate := result.ordinary):
-        excluded = f"which excludes a rate above {percent(rate.high)} for requests like these (95%)"
+        excluded = f"With 95% confidence, at most {percent(rate.high)} of requests like these fail."
         errors = f" Also, {counted(result.errors, 'request')} ended in an error." if result.errors else ""
-        yield Sentence(f"Clean: {rate.failures} of {rate.replies:,} replies degenerated, {excluded}.{errors}", "good")
+        yield Sentence(f"Clean: {rate.failures} of {rate.replies:,} replies degenerated. {excluded}{errors}", "good")
     else:
         yield Sentence("Inconclusive: no cause was shown, and the evidence does not clear the server.", "bad")
-        yield from map(Sentence, result.experiments.doubts or ["Files cannot clear a server. Give its URL to try it."])
+        yield from map(
+            Sentence, result.experiments.doubts or ["Files alone cannot clear a server. Add its URL to test it."]
+        )
         if leads := [cause.id for cause in causes if cause.lead.sources]:
             yield Sentence(f"Others have reported bad output from setups like this: {', '.join(leads)}.")
     if rate := result.replayed:
         yield Sentence(f"Your request failed in {rate.failures} of {rate.replies} replays: {rate}.")
     if result.lacks:
         yield Sentence(
-            f"Its file lacks {', '.join(result.lacks)}, so the replays differ from the real request.", "note"
+            f"The file lacks {', '.join(result.lacks)}, so the replays differ from the real request.", "note"
         )
 
 
@@ -99,8 +101,8 @@ def _excerpt(case: Case) -> Excerpt:
     reply = masked(case.reply)
     finding = detect(reply, truncated=True)
     onset = finding.onset if finding else 0
-    about = "It answers your own request: read it before you share this." if case.private else ""
-    about = f"It should be: {case.expected}" if case.expected else about
+    about = "This reply answers your own request, so read it before you share the report." if case.private else ""
+    about = f"The right answer is: {case.expected}" if case.expected else about
     before, after = reply[max(0, onset - _BEFORE) : onset], reply[onset : onset + _AFTER]
     return Excerpt(f"A bad reply from {case.path} ({case.symptom})", about, before, after)
 

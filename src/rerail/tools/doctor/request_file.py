@@ -40,7 +40,7 @@ def read_request(path: Path) -> FailingRequest:
         failing = _read(path, read_text(path))
         apis.read_request(*failing.request)
     except (msgspec.MsgspecError, RecursionError) as error:
-        raise ToolError(f"{path} has a misshapen request ({error}). Give the body as the client sent it.") from None
+        raise ToolError(f"{path} has a malformed request ({error}). Give the body as the client sent it.") from None
     return failing
 
 

@@ -33,7 +33,15 @@ class Result:
 
     @property
     def causes(self) -> list[Cause]:
-        """One cause for each id, the strongest first. docs/doctor.md states how ties are broken."""
+        """One cause for each id, the strongest first. Of two equally strong causes, the first is the one that:
+
+        1. a restart cured;
+        2. an experiment found;
+        3. both an experiment and the files point to;
+        4. has trials of its own, and does not merely look the same as another;
+        5. matches a row of the tables more closely, by a line of the log or by more conditions;
+        6. comes first in `CauseId`.
+        """
         tried, read = self._tried, self.files.causes
         by_restart = {cause.id for cause in self.restarts.causes}
         by_trial = {cause.id for cause in tried if cause.strength > HINT}

@@ -203,7 +203,7 @@ def test_any_value_in_a_models_files_is_read_or_named(tmp_path_factory, field, v
     try:
         setup = setup_of(parent, folder(parent, **{file: {name: value}}), "llama-server -c 9000 --rope-freq-base 9")
     except ToolError as error:
-        assert "misshapen (" in str(error)
+        assert "malformed (" in str(error)
     else:
         assert json.dumps(files.check(setup).setup)
 
@@ -295,6 +295,6 @@ async def test_verify_against_a_revision_on_the_hub(tmp_path, stack, monkeypatch
     for name in ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "HF_HUB_DISABLE_TELEMETRY"):
         monkeypatch.setattr(f"huggingface_hub.constants.{name}", True)
     (cause,) = (await asyncio.to_thread(verified, model, "me/tiny@v2")).causes
-    assert cause.evidence == f"Against me/tiny@v2, {SHARD} differs."
+    assert cause.evidence == f"Compared with me/tiny@v2, {SHARD} differs."
     with pytest.raises(ToolError, match="the hub did not list it"):
         await asyncio.to_thread(verified, model, "me/other")

@@ -34,7 +34,9 @@ async def run(context: ExperimentContext) -> Experiment:
     elif most := max(hit or 0 for hit in hits):
         yield rule_out("prefix-cache", f"Of warm replies, with up to {most:,} tokens cached", screened)
     else:
-        yield rule_out("prefix-cache", "Of warm replies, whose hits the server does not report", screened)
+        yield rule_out(
+            "prefix-cache", "Of warm replies, for which the server reports no count of cached tokens", screened
+        )
 
 
 async def confirm(context: ExperimentContext, tokens: int, warm: Outcomes, cold: Outcomes) -> list[Cause]:

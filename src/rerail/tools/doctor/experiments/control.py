@@ -17,7 +17,7 @@ async def run(control: Server, context: ExperimentContext) -> Experiment:
     causes = ranked(context.causes)
     first = next((cause for cause in causes if cause.case), None)
     if not first or not first.case:
-        yield NotTested("--control", "Nothing failed, so there was nothing to repeat on it.")
+        yield NotTested("--control", "Nothing failed, so there was nothing to repeat on the control.")
         return
     alike = [] if first.case.private or first.id == "sampling" else failed(context.ordinary, [first.case.symptom])
     # Greedy repeats of one prompt would be a single trial, so the rounds take turns among failures of the same shape.
@@ -35,7 +35,7 @@ async def run(control: Server, context: ExperimentContext) -> Experiment:
     contrast = await context.compare({"this server": on_this_server, "the control": on_the_control}, screened)
     here, there = arms = arm("this server", contrast.suspect), arm("the control", contrast.control)
     if not there.trials:
-        yield NotTested("--control", "It answered none of the requests that failed.")
+        yield NotTested("--control", "The control answered none of the requests that failed.")
     elif contrast.differs:
         yield RuledOut("model", "The control answers the same requests well.")
         evidence = "A known-good build does not fail on the same requests."

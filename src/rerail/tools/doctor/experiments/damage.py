@@ -50,12 +50,12 @@ async def conclude(context: ExperimentContext) -> Experiment:
         evidence = f"Replies to short chats {in_words(ours)}. The budget ran out before the causes were told apart."
         first, *others = _BY_SYMPTOM.get(typical(ours).symptom, ["weight-quantization", "chat-template", *_LOOK_ALIKES])
         yield blame(first, LIKELY, evidence, {"as served": ours})
-        yield [Cause(other, LIKELY, "It would look the same.") for other in others]
+        yield [Cause(other, LIKELY, "This cause would give the same symptom.") for other in others]
     elif rate(ours).low > _DAMAGED or (severe.failures >= 3 and severe.low > 0.01):
-        yield causes(context, ours, f"Some replies {in_words(ours)}, under no one condition.")
+        yield causes(context, ours, f"Some replies {in_words(ours)}, under no particular condition.")
     elif rate(ours).low > _UNUSUAL or rate(ours, BROKEN).low > _UNUSUAL / 2 or failed(ours, ["garble"]):
-        yield Doubt(f"Some replies {in_words(ours)}, under no one condition. --control would tell more.")
-        evidence = "The model fails tasks that a sound one of 135M passes. It is either weak or damaged."
+        yield Doubt(f"Some replies {in_words(ours)}, under no particular condition. Give --control to learn more.")
+        evidence = "The model fails tasks that a healthy model of 135M parameters passes, so it is weak or damaged."
         yield blame("weight-quantization", HINT, evidence, {"as served": ours})
 
 

@@ -18,7 +18,7 @@ from rerail.tools.doctor.outcome import Outcome, Outcomes, failed
 from rerail.tools.doctor.tasks import echo
 
 ARMS = "while decoding", "in one pass"
-EVIDENCE = "Words that go wrong while decoding come out right when the text before them is read in one pass."
+EVIDENCE = "Words that go wrong while decoding come out right when the text before them is prefilled in one pass."
 _WORD_OR_MARK = re.compile(r"\s*(?:\w+|\S)")
 
 
@@ -32,7 +32,9 @@ async def run(context: ExperimentContext) -> Experiment:
         if len(mistakes) < 2 and context.baseline.can_copy:
             mistakes += failed(await context.screen(context.trials(echo), 4, 20))
         if len(mistakes) < 2:
-            yield RuledOut("speculation", f"Lines were copied well, with {percent(acceptance)} of drafts accepted.")
+            yield RuledOut(
+                "speculation", f"The model copied lines correctly, with {percent(acceptance)} of drafts accepted."
+            )
     if len(mistakes) < 2:
         return
     copies = [outcome for outcome in context.ordinary if outcome.case.expected]
@@ -40,15 +42,15 @@ async def run(context: ExperimentContext) -> Experiment:
     if not contrast.differs:
         return
     if acceptance is None:
-        yield contrast.cause("kv-quantization", f"{EVIDENCE} That clears the weights.", strength=LIKELY)
+        yield contrast.cause("kv-quantization", f"{EVIDENCE} That rules out the weights.", strength=LIKELY)
     else:
         yield contrast.cause("speculation", f"{EVIDENCE} {about_drafts(acceptance)}", strength=LIKELY)
         yield Cause("kv-quantization", LIKELY, "If the KV cache is quantized, that would look the same.")
-    yield replace(context.baseline, blocker="Decoding spoils even short replies.")
+    yield replace(context.baseline, blocker="Even short replies go wrong while decoding.")
 
 
 def about_drafts(acceptance: float) -> str:
-    return f"The server drafts, and accepts {percent(acceptance)}."
+    return f"The server uses speculative decoding, and accepts {percent(acceptance)} of the drafted tokens."
 
 
 def pairs(context: ExperimentContext, trials: TrialFactory, known: Outcomes) -> PairFactory:

@@ -37,9 +37,13 @@ async def tools(context: ExperimentContext) -> Experiment:
         contrast = await context.compare({f"with tools, {name}": arms[name], other: control}, screens[name])
         if contrast.differs and contrast.is_severe:
             if typical(contrast.suspect).symptom == "leak":
-                yield contrast.cause("parser", f"With tools, {name} replies have calls as text; {other}, they do not.")
+                yield contrast.cause(
+                    "parser", f"With tools, {name} replies show calls as text. The other arm ({other}) does not."
+                )
             else:
-                yield contrast.cause("chat-template", f"With tools, {name} replies go wrong; {other}, they do not.")
+                yield contrast.cause(
+                    "chat-template", f"With tools, {name} replies go wrong. The other arm ({other}) does not."
+                )
             return
     replies = [outcome.trial for screened in screens.values() for outcome in screened]
     if calls := [reply for reply in replies if reply.calls]:
@@ -51,7 +55,7 @@ async def tools(context: ExperimentContext) -> Experiment:
 async def settings(context: ExperimentContext) -> Experiment:
     """Checks that a request's temperature and penalty are applied. At their strongest they must change the text."""
     if not context.baseline.can_copy:
-        yield NotTested("setting-ignored", "It takes a model that follows a request.")
+        yield NotTested("setting-ignored", "This test needs a model that can copy a line.")
         return
     applied = []
     for name, fields in _STRONGEST.items():
@@ -70,7 +74,7 @@ async def settings(context: ExperimentContext) -> Experiment:
                 break
         else:
             evidence = f"Replies are the same, letter for letter, with {name} at {fields[name]}."
-            fix = f"Do not count on {name} here. Upgrade the engine, or set its own equivalent when it starts."
+            fix = f"Do not rely on {name} on this server. Upgrade the engine, or set its own equivalent when it starts."
             yield Cause("setting-ignored", HINT, evidence, fix, (Arm("unchanged", _ROUNDS, _ROUNDS),))
     if applied:
         yield RuledOut("setting-ignored", f"The text changes with {' and with '.join(applied)}.")

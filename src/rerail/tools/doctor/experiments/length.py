@@ -24,7 +24,7 @@ _KEPT = 0.75  # a prompt was cut if the server counts less than this share of it
 async def run(context: ExperimentContext) -> Experiment:
     declared = context.dialect.context_length
     if context.engine == "ollama" and _USUAL_CONTEXT <= declared < _LONGEST:
-        evidence = f"Ollama drops what does not fit in {declared:,} tokens without an error. Agents send more."
+        evidence = f"Ollama drops what does not fit in {declared:,} tokens without an error, and agents send more."
         yield Cause("context-length", HINT, evidence, usual_fix("small-context", context.engine))
     search = _LengthSearch(context, await _short_recalls(context))
     async for finding in search.run():
@@ -40,7 +40,9 @@ async def run(context: ExperimentContext) -> Experiment:
     if search.refusal:
         yield NotTested("longer conversations", search.refusal)
     elif size < declared * 0.7:
-        yield NotTested("longer conversations", f"None past {size:,} tokens was tried. A larger --budget goes further.")
+        yield NotTested(
+            "longer conversations", f"The longest had {size:,} tokens. Give a larger --budget to go further."
+        )
 
 
 class _LengthSearch:
@@ -146,7 +148,7 @@ class _LengthSearch:
             pairs = decoding.pairs(context, context.trials(lambda seed: self.make(seed, tokens)), contrast.suspect)
             passes = await context.confirm(decoding.ARMS, pairs, contrast.suspect, alpha=0.05)
             if passes.differs:
-                evidence += f" {decoding.EVIDENCE} That clears the weights."
+                evidence += f" {decoding.EVIDENCE} That rules out the weights."
                 decoded = passes.cause("kv-quantization", evidence, strength=LIKELY)
                 yield Revision(length)
                 yield Revision(quantized, replace(decoded, arms=length.arms + decoded.arms))
@@ -199,7 +201,7 @@ async def _truncation(context: ExperimentContext, tokens: int, outcome: Outcome)
     if not is_cut(longer):
         return None
     evidence = (
-        f"The server cuts long prompts and answers as if it had not: conversations of about {tokens:,} and "
+        f"The server truncates long prompts without an error: conversations of about {tokens:,} and "
         f"{tokens * 2:,} tokens were counted as {outcome.trial.usage.prompt:,} and {longer.trial.usage.prompt:,}."
     )
     arms, case = (Arm("too long, and cut", 2, 2),), outcome.example if outcome.symptom else None

@@ -37,11 +37,13 @@ async def run(context: ExperimentContext) -> Experiment:
     if failed(screened) and not failed(screened, ["crossed"]):
         contrast = await context.compare({name: loaded, "alone": alone}, screened, against=earlier)
         if contrast.differs:
-            yield contrast.cause("concurrency", f"Replies {in_words(contrast.suspect)} only when others run too.")
+            yield contrast.cause(
+                "concurrency", f"Replies {in_words(contrast.suspect)} only when other requests run at the same time."
+            )
             return
         screened = contrast.suspect if earlier else screened + contrast.suspect
     if crossed := failed(screened, ["crossed"]):
-        evidence = "A reply holds the words that another request, running beside it, was given to repeat."
+        evidence = "A reply contains words from another request that ran at the same time."
         yield Cause("concurrency", SHOWN, evidence, "", (arm(name, screened),), crossed[0].example)
     elif rate(screened).replies:
         yield rule_out("concurrency", f"With {name}", screened)

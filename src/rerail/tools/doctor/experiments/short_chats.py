@@ -26,7 +26,7 @@ async def first_contact(context: ExperimentContext) -> Experiment:
         advice = " Give its key in RERAIL_API_KEY." if trial.status in (401, 403) else ""
         raise ToolError(f"{context.dialect.server.client.url} refuses a plain chat ({trial.error}).{advice}")
     yield Cause("base-model", LIKELY, f"The server has no chat template ({trial.error}).")
-    yield replace(context.baseline, blocker="The server takes no chats.")
+    yield replace(context.baseline, blocker="The server does not accept chat requests.")
 
 
 async def run(context: ExperimentContext) -> Experiment:
@@ -50,7 +50,7 @@ async def run(context: ExperimentContext) -> Experiment:
             break
     if _ignores_the_task(replies[echo]):
         yield replace(context.baseline, can_copy=False)
-        yield NotTested("known answers", "The model does not copy a line when asked, so only the detectors judge it.")
+        yield NotTested("known answers", "The model does not copy a line when asked, so only the detectors judged it.")
         context.discard("wrong")
         replies[echo] = [one._replace(symptom="") if one.symptom == "wrong" else one for one in replies[echo]]
     worst = max(replies, key=lambda make: rate(replies[make]).low)

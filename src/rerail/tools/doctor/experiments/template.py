@@ -16,7 +16,7 @@ async def run(context: ExperimentContext) -> Experiment:
         return
     own = await _own_markups(context)
     if own is None:
-        yield NotTested("chat-template", "The server takes no raw prompts.")
+        yield NotTested("chat-template", "The server does not accept raw prompts.")
         return
     if own and await _is_served(context, own[0]):
         yield RuledOut("chat-template", f"The server's prompts have as many tokens as in {own[0].name} markup.")
@@ -34,12 +34,14 @@ async def run(context: ExperimentContext) -> Experiment:
             yield contrast.cause("chat-template", evidence, strength=LIKELY)
             return
         yield contrast.cause("chat-template", evidence)
-        yield replace(context.baseline, blocker="The chat template spoils every reply.")
+        yield replace(context.baseline, blocker="The chat template breaks every reply.")
         bare = _templated(context, markup, bos=False)
         if markup.bos and failed(screened := await bare(context.seed())):
             contrast = await context.compare({"without BOS": bare, "with BOS": applied}, screened)
             if contrast.differs:
-                yield contrast.cause("bos", f"The same markup fails without {markup.bos}, which nothing adds.")
+                yield contrast.cause(
+                    "bos", f"The same markup fails without {markup.bos}, which the server does not add."
+                )
         return
     yield RuledOut("chat-template", "No other template does better than the server's.")
 

@@ -49,9 +49,11 @@ def check(setup: Setup) -> Findings:
                 finding = replace(finding, evidence=hide(finding.evidence), fix=hide(finding.fix))
             findings.add(finding)
     if setup.launch.unread:
-        findings.add(NotTested("launch", hide(f"These were not understood: {'; '.join(setup.launch.unread)}.")))
+        findings.add(NotTested("launch", hide(f"The doctor could not interpret: {'; '.join(setup.launch.unread)}.")))
     if odd := served.model.config.odd:
-        findings.add(NotTested("files", f"The config has an odd value for {', '.join(odd)}, which was not checked."))
+        findings.add(
+            NotTested("files", f"The config has an unexpected value for {', '.join(odd)}, which was not checked.")
+        )
     if setup.model.tensors and not setup.model.damage:
         reason = "The weights have their full size. Only --verify tells whether the bytes are right."
         findings.add(NotTested("corrupt-files", reason))
@@ -67,7 +69,7 @@ def _read_model(path: Path, launch: Launch) -> Model:
             model = read_gguf(path, launch.flags.get("override_kv", ""))
             if model.tensors or path.suffix.lower() == ".gguf":  # Ollama's blobs have no suffix
                 return model
-            raise ToolError(f"{path} is no GGUF file. Name one, or the folder that holds the model.")
+            raise ToolError(f"{path} is not a GGUF file. Name one, or the folder that holds the model.")
         names = {file.name for file in path.iterdir()}
         first_shards = sorted(name for name in names if name.lower().endswith(".gguf") and _is_first_shard(name))
         launched = [name for name in first_shards if launch.flags.get("model", "").endswith(name)]
@@ -83,7 +85,7 @@ def _read_model(path: Path, launch: Launch) -> Model:
     except OSError as error:
         raise ToolError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
     except ValidationError as error:
-        raise ToolError(f"A file of {path} is misshapen ({error}). Compare it with the publisher's.") from None
+        raise ToolError(f"A file of {path} is malformed ({error}). Compare it with the publisher's.") from None
     raise ToolError(f"{path} has no config.json and no GGUF file. Name the folder that holds the model.")
 
 

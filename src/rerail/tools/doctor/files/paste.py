@@ -44,7 +44,7 @@ def as_shell(text: str) -> tuple[str, list[str]]:
             elif _PRESET.search(block):
                 block = _from_preset(block)
         except (yaml.YAMLError, ValidationError, RecursionError, configparser.Error) as error:
-            unread.append(f"a part that looks like YAML or a preset but is none ({type(error).__name__})")
+            unread.append(f"a part that looks like YAML or a preset but cannot be parsed ({type(error).__name__})")
         scripts.append(block)
     script = "\n:\n".join(scripts)  # a command that does nothing, so that no block continues another
     for pattern, replacement in NAMES.other_shells:

@@ -30,7 +30,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if any(abs(len(side) if isinstance(side, str | list) else side) > _LARGEST_FACTOR for side in (left, right)):
-            _refuse("it multiplies beyond reason")
+            _refuse("it multiplies by too large a number")
         return super().call_binop(context, operator, left, right)
 
 

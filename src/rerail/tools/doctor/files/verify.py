@@ -52,7 +52,7 @@ def verify(model: Path, against: str) -> Iterator[Finding]:
 def _damage(against: str, differing: list[Path], missing: list[Path]) -> Cause:
     faults = [*(f"{path.name} differs" for path in differing), *(f"{path.name} is missing" for path in missing)]
     named = [*faults[:_MOST_NAMED], f"and {len(faults) - _MOST_NAMED} more"] if faults[_MOST_NAMED:] else faults
-    evidence = f"Against {against}, {', '.join(named)}."
+    evidence = f"Compared with {against}, {', '.join(named)}."
     if missing or any(path.suffix in _WEIGHTS or path.stat().st_size > _MEGABYTE for path in differing):
         return Cause("corrupt-files", SHOWN, evidence, "Download these files again.")
     return Cause("corrupt-files", LIKELY, evidence, "Download these again, unless you edited them yourself.")
@@ -80,7 +80,7 @@ def _on_hub(named: str) -> dict[str, str]:
         files = [entry for entry in listed if isinstance(entry, RepoFile)]
     except Exception as error:  # the hub's own errors, and those of its HTTP client
         reason = str(error).strip().partition("\n")[0]
-        raise ToolError(f"{named} is no file, and the hub did not list it: {reason}") from None
+        raise ToolError(f"{named} is not a file, and the Hugging Face Hub did not list it: {reason}") from None
     return {file.path: file.lfs.sha256 if file.lfs else file.blob_id for file in files}
 
 

@@ -60,7 +60,7 @@ class Replay:
         self.outcomes += await self.send(self.case(None, warmed=self.request.has_history))
         if not self.outcomes[0].judged and self.outcomes[0].trial.status >= 400:
             refusal = self.outcomes[0].trial
-            said = refusal.error if self.may_quote else f"status {refusal.status}; --private shows its words"
+            said = refusal.error if self.may_quote else f"status {refusal.status}; --private shows its message"
             yield Doubt(f"The server refused your request ({said}).")
             return
         for done in range(1, _MOST_REPLAYS):
@@ -89,8 +89,8 @@ class Replay:
         if self._context.has_found() or not self.rate.replies:
             return
         if not self.is_reproduced:
-            seen = "failed once" if self.rate.failures else "was not reproduced"
-            yield Doubt(f"Your request's failure {seen} in {self.rate.replies} replays, which does not clear it.")
+            seen = "came back only once" if self.rate.failures else "was not reproduced"
+            yield Doubt(f"The failure {seen} in {self.rate.replies} replays of your request. It may be rare.")
             return
         evidence = f"Replies to your request {in_words(self.outcomes)}, and no cause in the request or cache was shown."
         arms, case = (arm("as sent", self.outcomes),), self.smallest or typical(self.outcomes).example
@@ -98,12 +98,14 @@ class Replay:
             yield Cause(faults[0].id, LIKELY, evidence, faults[0].fix, arms, case)
             return
         if leads := [cause for cause in ranked(in_files) if case.symptom in cause.lead.symptoms]:
-            yield Cause(leads[0].id, LIKELY, "Others have seen the same from this setup.", leads[0].fix, case=case)
+            yield Cause(
+                leads[0].id, LIKELY, "Others have reported this symptom from such a setup.", leads[0].fix, case=case
+            )
         yield Cause("model", LIKELY, evidence, self.remedy, arms, case)
-        yield Cause("weight-quantization", LIKELY, "Coarse weights make such failures more frequent.")
-        yield Cause("kv-quantization", LIKELY, "A quantized KV cache makes them more frequent as chats grow.")
+        yield Cause("weight-quantization", LIKELY, "Low-bit weights make such failures more frequent.")
+        yield Cause("kv-quantization", LIKELY, "A quantized KV cache makes such failures more frequent in long chats.")
         if (acceptance := self._context.baseline.draft_acceptance) is not None:
-            drafts = f"{about_drafts(acceptance)} A high rate is a result of loops, and clears nothing."
+            drafts = f"{about_drafts(acceptance)} Loops raise that rate, so it rules nothing out."
             yield Cause("speculation", LIKELY, drafts)
 
 

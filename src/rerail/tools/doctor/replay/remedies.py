@@ -31,7 +31,7 @@ async def run(replay: Replay, context: ExperimentContext) -> Experiment:
         client = server.client._replace(url=URL(url), headers={**server.client.headers, MODE: "heal"})
         guarded = partial(_through_guard, replace(server, client=client), replay)
         command = f"rerail serve {server.client.url} --keep-sampling --hold all"
-        yield await _measure(replay, context, guarded, "Guard it, which leaves its sampling as it is", command)
+        yield await _measure(replay, context, guarded, "Put the guard in front, with the sampling unchanged", command)
     path, body = replay.request.as_chat
     if (penalty := server.engine.penalty(body, 1)) and failed(replay.outcomes, ["loop"]):
         advice = "Send a penalty, once rerail compare has shown that it does no harm"
@@ -63,5 +63,5 @@ async def _measure(replay: Replay, context: ExperimentContext, trials: TrialFact
         replay.remedy = replay.remedy or f"{advice}: {how}"
         return NextStep(advice, how)
     if after.replies > _TO_DISMISS:
-        return RuledOut(how, f"It is no remedy: {counts}.")
+        return RuledOut(how, f"It does not help: {counts}.")
     return NotTested(how, f"Too few replies came to tell whether it helps: {counts}.")

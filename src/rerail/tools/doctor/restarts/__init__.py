@@ -35,7 +35,7 @@ def advice(setup: Setup, in_files: Sequence[Cause] = ()) -> Iterator[NextStep]:
             script = without(setup.launch, off).without_keys().script
             yield NextStep(f"{opening} without {names(off)}, and see whether it still fails", script)
     if parts := [f"{part.name}: {part.remedy(setup.launch)}" for part in suspects if part.within]:
-        yield NextStep("If a 16-bit cache cures it, go back and try each of these", "\n".join(parts))
+        yield NextStep("If a 16-bit cache cures it, return to the 2-bit cache and try each of these", "\n".join(parts))
 
 
 async def narrow(
@@ -55,7 +55,7 @@ async def narrow(
     id, _, off = setup.launch.mark.partition("-")
     saved = SavedSearch(id, setup) if id else None
     if not (case := (saved and saved.start.case) or case):
-        raise ToolError("This search is judged by your own request, which is not stored. Give the same --request.")
+        raise ToolError("This search replays your own request, which is not stored. Give the same --request.")
     saved = saved or SavedSearch.begin(setup, case, in_files)
     if id:
         await _measure(saved, int(off, 16), server, case)
@@ -63,8 +63,8 @@ async def narrow(
         first = await first_rate(server, case, seconds)
         if not is_cure(first, Rate(0, first.replies)):
             rare = (
-                "A restart is judged by separate trials, each with a small change to the failing request. "
-                f"{first.failures} of {first.replies} of those failed, which is too few. Raise --budget."
+                f"The failure came back in {first.failures} of {first.replies} slightly varied replays, which is too "
+                "rare to tell whether a restart cures it. Give a larger --budget."
             )
             findings.add(NotTested("restart", rare), *advice(setup, in_files))
             return
@@ -82,7 +82,7 @@ async def narrow(
 
 async def _measure(saved: SavedSearch, bits: int, server: Server, case: Case) -> None:
     later = await later_rate(server, case, saved.arm(0).rate)
-    saved.add(Restart(bits, later.failures, later.replies, "" if later.replies else "It answered no request."))
+    saved.add(Restart(bits, later.failures, later.replies, "" if later.replies else "The server answered no request."))
 
 
 def _conclude(saved: SavedSearch, case: Case, findings: Findings) -> None:

@@ -46,7 +46,9 @@ class Launcher:
         self._check(launch)
         self.stop()
         if (await self._client.ask("/v1/models")).status:
-            raise ToolError(f"A server already runs at {self._client.url}. Stop it, since we end only our own.")
+            raise ToolError(
+                f"A server already runs at {self._client.url}. Stop it first, so that the doctor can start its own."
+            )
         with tempfile.TemporaryFile() as output:
             self._process = process = subprocess.Popen(  # noqa: ASYNC220 (`stop` must work while being cancelled)
                 ["bash", "-c", _attached(launch).script],
@@ -72,13 +74,13 @@ class Launcher:
         if not (launch.program or launch.container):
             raise ToolError("--restart needs the command that starts the server, and --launch has only variables.")
         if unset := [name for name in undecided_in(launch.script) if name not in os.environ]:
-            raise ToolError(f"A branch of the launch decides {' and '.join(unset)}. For --restart, set that outright.")
+            raise ToolError(f"The launch sets {' and '.join(unset)} in a branch. For --restart, give a fixed value.")
         if launch.is_conditional:
-            raise ToolError("A branch of the launch decides whether its command runs. For --restart, give that alone.")
+            raise ToolError("The launch runs its command in a branch. For --restart, give the command alone.")
         if launch.container and not any(word.startswith(("-p", "--publish", "--net")) for word in launch.container):
             raise ToolError("--restart needs a whole docker run command, with a published port.")
         if port.isdigit() and not launch.container and int(port) != self._client.url.port:
-            raise ToolError(f"The launch serves on port {port}, and the URL is {self._client.url}. Make them agree.")
+            raise ToolError(f"The launch serves on port {port}, but the URL is {self._client.url}. Change one of them.")
 
     async def _is_ready(self) -> bool:
         return all([(await self._client.ask(path)).status not in (0, 502, 503) for path in ("/v1/models", "/health")])

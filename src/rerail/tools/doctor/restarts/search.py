@@ -86,4 +86,4 @@ def _cleared(saved: SavedSearch, culprits: list[Suspect]) -> Iterator[Finding]:
         yield RuledOut(suspect.cause if is_only_one else suspect.name, reason)
     if not culprits:
         other = "Serve a checkpoint of higher precision, or another version of the engine, and give it as --control."
-        yield NextStep("No switch cures it", other)
+        yield NextStep("No restart cured it", other)

@@ -1,4 +1,4 @@
-"""What a restart can switch off, and how each engine spells that."""
+"""What a restart can switch off, and the flags for that on each engine."""
 
 import re
 from collections.abc import Iterable

@@ -87,7 +87,7 @@ def _missing_stops(setup: Setup, model: Model, afters: list[str]) -> Iterator[Ca
     if not missing or (is_implied and model.metadata):
         return
     token, strength = missing[0], SHOWN
-    evidence = f"The template ends a turn with {token} (id {model.tokens[token]}), which is no declared stop."
+    evidence = f"The template ends a turn with {token} (id {model.tokens[token]}), which is not declared as a stop."
     if is_implied:
         evidence += " The tokenizer names it, which is enough for vLLM and SGLang."
         strength = HINT if setup.engine in ("vllm", "sglang") else LIKELY

@@ -24,7 +24,7 @@ def check(setup: Setup) -> Iterator[Cause]:
             continue
         for values in (logged[key] for key in _logged_as(name, setup) if key in logged):
             if not any(_agree(name, meant, other) for other in values for meant in _meanings(name, value, setup)):
-                evidence = f"The launch has {spelling}, but the log has {[*values.values()][-1]}. The log is what runs."
+                evidence = f"The launch has {spelling}, but the log has {[*values.values()][-1]}. The server uses that."
                 fix = f"Find what overrides {spelling}, such as a wrapper script, a service file or an older process."
                 # An engine may print its own name for a backend or an algorithm.
                 is_a_name = value[0].isalpha() and value.lower() not in _SAME and "type" not in name.lower()

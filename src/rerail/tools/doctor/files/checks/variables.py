@@ -15,7 +15,7 @@ def check(setup: Setup) -> Iterator[Cause]:
     launch = setup.launch
     for name, value in launch.env.items():
         if meant := meant_by(name):
-            evidence = f"No engine that we know reads {name}. It looks like {meant}, misspelt."
+            evidence = f"No known engine reads {name}. It looks like a misspelling of {meant}."
             yield Cause("setting-ignored", HINT, evidence, f"Write {meant}={value}, or drop it.")
     for name, value in launch.unseen.items():
         if name in KNOWN and engine_of_variable(name):

@@ -49,7 +49,7 @@ def check(setup: Setup) -> Iterator[Cause | NotTested]:
             yield Cause("weight-quantization", HINT, f"The weights have {coarse}.", _FINER)
         yield from _against_ignore_list(model, groups)
     except (ValidationError, re.error) as error:
-        yield NotTested("quantization config", f"It has an odd value, so it was not checked: {error}")
+        yield NotTested("quantization config", f"It has an unexpected value, so it was not checked: {error}")
     yield from _against_source(model)
 
 
@@ -61,13 +61,13 @@ def _coarseness(model: Model, groups: list[_Group]) -> str:
         if bits <= 3:
             return f"{bits:g} bits each"
         if bits == 4 and (scheme.group_size == -1 or scheme.strategy == "channel"):
-            return "4 bits with one scale a row, so one outlier coarsens the whole row"
+            return "4 bits with one scale per row, so one outlier coarsens the whole row"
     tensors = model.tensors
     # colibri keeps the float32 scales of NAME in NAME.qs, and two weights in a byte.
     scaled = [(tensor, tensors[f"{name}.qs"]) for name, tensor in tensors.items() if f"{name}.qs" in tensors]
     per_scale = [8 * weights.size / (scales.size or 1) for weights, scales in scaled]
     is_by_row = per_scale and median(per_scale) > 256
-    return "one scale a row, so one outlier coarsens the whole row" if is_by_row else ""
+    return "one scale per row, so one outlier coarsens the whole row" if is_by_row else ""
 
 
 def _against_ignore_list(model: Model, groups: list[_Group]) -> Iterator[Cause]:
@@ -88,7 +88,7 @@ def _against_ignore_list(model: Model, groups: list[_Group]) -> Iterator[Cause]:
         evidence = f"The ignore list lacks {counted(len(unlisted), 'unquantized module')}, such as {unlisted[0]}."
         yield Cause("checkpoint-mismatch", LIKELY, evidence, fix)
     elif layers and not (plain or any(_is_within(name, tails) for name in whole) or {*layers} & {*patterns}):
-        evidence = f"The ignore list names no tensor of the checkpoint: it has {layers[0]}, for one."
+        evidence = f"The ignore list names no tensor of the checkpoint: it has {layers[0]}, for example."
         yield Cause("checkpoint-mismatch", HINT, evidence, fix)
 
 
