@@ -155,7 +155,7 @@ def test_a_lead_that_cures_takes_two_restarts_and_one_that_does_not_costs_one():
 )
 async def test_the_launcher_runs_no_guess(http, script):
     client = Client(http, base_url(f"http://127.0.0.1:{free_port()}"), {})
-    with restarts.Launcher(client) as launcher, pytest.raises(ToolError, match="in a branch. For --restart"):
+    with restarts.Launcher(client) as launcher, pytest.raises(ToolError, match="in a branch"):
         await launcher.start(parse_launch(script))
 
 

@@ -296,5 +296,5 @@ async def test_verify_against_a_revision_on_the_hub(tmp_path, stack, monkeypatch
         monkeypatch.setattr(f"huggingface_hub.constants.{name}", True)
     (cause,) = (await asyncio.to_thread(verified, model, "me/tiny@v2")).causes
     assert cause.evidence == f"Compared with me/tiny@v2, {SHARD} differs."
-    with pytest.raises(ToolError, match="the hub did not list it"):
+    with pytest.raises(ToolError, match="Hub did not list it"):
         await asyncio.to_thread(verified, model, "me/other")
