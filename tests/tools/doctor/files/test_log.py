@@ -69,6 +69,21 @@ def test_lines_that_warn(tmp_path, line, expected):
     assert ids(tmp_path, log=f"starting\n{line}\n") == expected
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "[10:00:05] Receive: obj=GenerateReqInput(text='Our merger code has a double free', rid='1')",
+        "INFO Request chatcmpl-1 details: prompt: 'Our merger code has a double free'",
+        "INFO Generated response chatcmpl-1: output: 'Your merger code has a double free'",
+        'srv log_server_r: request: {"messages":[{"role":"user","content":"Our merger code has a double free"}]}',
+    ],
+)
+def test_a_logged_prompt_or_reply_is_neither_a_fault_nor_quoted(tmp_path, line):
+    assert not causes(tmp_path, log=f"starting\n{line}")
+    (cause,) = causes(tmp_path, log=f"starting\n{line}\nERROR in request: double free of slot 3\n")
+    assert cause.id == "concurrency" and "Line 3" in cause.evidence and "merger" not in cause.evidence
+
+
 def test_report_c_gets_colibris_own_fix(tmp_path):
     (cause,) = causes(tmp_path, log="loading\n[stop] serve mode: filtered 17 non-EOS stop tokens api_key=abcd1234efgh")
     assert (cause.id, cause.strength) == ("stop-set", Strength.LIKELY)

@@ -15,6 +15,10 @@ _REPEATS_THE_LAUNCH = re.compile(r"non-default args|server_args=|args: Namespace
 _QUOTES_A_REQUEST = re.compile(
     r"Receive|Finish:|Generated response|SamplingParams|sampling_params|[ (\"]prompt\"?[:=]|request:|launch_slot_|- kv "
 )
+_TRAFFIC_FOLLOWS = re.compile(
+    r"Receive: |Received request|Finish: |Generated response|request\.(?:received|finished)"
+    r'|[ ("]prompt"?[:=]|"(?:messages|content)":'
+)
 _SETTING = re.compile(r"""(?<![\w./-])([A-Za-z]\w{1,63}+)["']?(?: *= *|: ?)["']?(?=([\w.+-]++)(?![/(:]| *=))""")
 _NAMESPACE = re.compile(r"^[A-Za-z]+\.(?=[A-Za-z])")  # as in torch.float16
 _LONGEST_QUOTE = 240
@@ -36,9 +40,15 @@ class Log:
         return found[1] if (found := re.search(NAMES.logged[what], self.opening)) else ""
 
     def quote(self, pattern: str) -> str:
-        """Quotes the first line that has the pattern, with its number, or returns an empty string."""
-        text = self.text
-        if not (found := re.search(pattern, text)):
+        """Quotes the first line that has the pattern, with its number, or returns an empty string.
+
+        A match inside a logged prompt or reply does not count, since those are a user's words and not the engine's.
+        """
+        text, search = self.text, re.compile(pattern).search
+        found = search(text)
+        while found and _TRAFFIC_FOLLOWS.search(text, text.rfind("\n", 0, found.start()) + 1, found.start()):
+            found = search(text, text.find("\n", found.start()) + 1 or len(text))
+        if not found:
             return ""
         number = self.first_line + text.count("\n", 0, found.start())
         start = max(text.rfind("\n", 0, found.start()) + 1, found.start() - _LONGEST_QUOTE // 2)
