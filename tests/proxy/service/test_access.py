@@ -94,8 +94,9 @@ async def test_an_engine_that_is_down_stays_as_it_was_last_seen_and_else_closed(
     assert "The upstream is unreachable" in (await guard.get(""))[1]
 
 
-async def test_a_keyless_guard_does_not_show_the_replies_of_another_in_its_database(served):
-    keyed, keyless = await served(PRIVATE, mode="stop", key_check=KeyCheck()), await served()
+@pytest.mark.parametrize("engine", ENGINES)
+async def test_a_keyless_guard_does_not_show_the_replies_of_another_in_its_database(served, engine):
+    keyed, keyless = await served(PRIVATE, mode="stop", key_check=ENGINES[engine]), await served()
     id = await cause_an_incident(keyed)
     assert await keyless.get("api/incidents") == (200, {"incidents": []})
     assert (await keyless.get(f"api/incidents/{id}"))[0] == (await keyless.get(f"incident?id={id}"))[0] == 404

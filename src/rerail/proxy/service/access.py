@@ -68,17 +68,24 @@ class Access:
         if not any(map(_CREDENTIAL.search, header_names)):
             self._shared.keyless.value = True
         elif has_incidents:
-            self._shared.keyless.value = False  # until a probe shows that the key was a dummy, as SDKs always send one
-            return not await self._statuses_without_key() <= _SERVED
+            self._shared.keyless.value = False  # until probes show that the key was a dummy, as SDKs always send one
+            if await self._statuses_without_key() <= _SERVED and await self._takes_post_without_key():
+                self._shared.keyless.value = True
+                return False
+            return True
         return False
 
     async def _engine_is_keyless(self) -> bool:
         """False unless the engine has shown it. While it is down, what it showed last holds."""
         if await self._statuses_without_key() & _REFUSED:
             self._shared.keyless.value = False
-        elif not self._shared.keyless.value:  # some check the key only of a POST; an empty one generates nothing
-            self._shared.keyless.value = (await self._keyless_client().ask(CHAT, {})).status in _SERVED
+        elif not self._shared.keyless.value:
+            self._shared.keyless.value = await self._takes_post_without_key()
         return self._shared.keyless.value
+
+    async def _takes_post_without_key(self) -> bool:
+        """Some engines check the key only of a POST. An empty one generates nothing."""
+        return (await self._keyless_client().ask(CHAT, {})).status in _SERVED
 
     async def _statuses_without_key(self) -> set[int]:
         """llama.cpp lists its models to anybody, but checks the key of any request to the chat path."""
