@@ -304,6 +304,8 @@ class Exchange:
         reply = self._reply
         reply.planner.upstream_is_down |= self._route.model_is_sick and self._route.policy.has_fallback
         while retry := reply.next_retry(self._now):
+            if reply.planner.denied and not retry.fallback:
+                continue  # even building a retry can make the engine generate
             sent = yield from self._route.retry_request(retry)
             if not (sent and sent.retry):
                 reply.planner.unsupported()

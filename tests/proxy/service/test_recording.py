@@ -109,7 +109,7 @@ async def test_a_broken_database_loses_no_reply(served, tmp_path, unused_tcp_por
         await guard.get("api/incidents")
         engine = guard.service.database._engine
         event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("PRAGMA max_page_count = 1"))
-    got = await say("chat", guard.url, GOOD * 100)
+    got = await say("chat", guard.url, "ferry " * 10_000)
     assert (got.reason, got.note["action"]) == ("stop", "healed")
     await until(lambda: guard.metric("incidents_unstored"))
     problem = await until(lambda: guard.service.store.problem)
