@@ -1,7 +1,13 @@
 """Checks calls against their tools' schemas, within a bound on the work.
 
-The schema is the client's, and is checked on an event loop that other streams share. Whatever cannot be checked
-quickly counts as fitting.
+The schema is the client's, and is checked as JSON Schema 2020-12 on an event loop that other streams share. Whatever
+cannot be checked quickly and surely counts as fitting:
+
+- a `$ref` outside the schema, since nothing is ever fetched;
+- a `pattern` that could backtrack for long, since a search cannot be interrupted;
+- the keywords in `_NOT_CHECKED`, and that only one branch of `oneOf` fits;
+- all but the required arguments of a schema that is over `MAX_SCHEMA` or not valid;
+- anything after `MAX_STEPS` in one reply.
 """
 
 import logging

@@ -18,7 +18,6 @@ _CHANNEL_FACTOR = {"content": 1.0, "reasoning": 1.0, "tool_args": 1.5}
 SENSITIVITIES = tuple(_SENSITIVITY_FACTOR)
 
 # Loops and garble are judged at positions that the text alone decides, so its split cannot matter.
-# A clear stride and the text that it takes to raise a suspicion fit in the 400 characters that the guard holds back.
 _CLEAR_STRIDE = 256
 _SUSPECT_STRIDE = 64
 

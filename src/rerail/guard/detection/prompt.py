@@ -1,4 +1,18 @@
-"""What a prompt makes normal: text that it contains, and text that the user asks for in their last message."""
+"""What a prompt makes normal: text that it contains, and text that the user asks for in their last message.
+
+A request counts only in the last 4,000 characters of that message, and never in a tool result or an earlier turn.
+It must be a whole phrase, and it raises a threshold without switching a rule off. The reply may then have:
+
+    Repetition      Twice the number of copies. A number in words counts as 10, 100 or 1,000, and "forever" as 100.
+    SONG            Four copies of a chorus in a row.
+    NONSENSE        About 8,000 characters of garble.
+    ODD_SPELLING    8,000 characters with a sign of damage.
+    DIALOGUE, ROLES 40 lines that start with a role or a speaker's label.
+    TEMPLATES       40 such lines and 40 markers, unless the first marker directly follows the end of a sentence.
+    TOKENS          The same markers, except those that end a turn.
+    PADDING_TOKENS  40 padding tokens, or the number given.
+    Silence         No text. This request also counts at the start of the prompt, where the system prompt stands.
+"""
 
 import re
 from collections.abc import Callable

@@ -1,4 +1,11 @@
-"""Garble: text that is neither language nor code. The model scores windows, and their evidence adds up."""
+"""Garble: text that is neither language nor code. The model scores windows, and their evidence adds up.
+
+A cascade of small trees counts character classes, and clears nearly all healthy windows. For the rest, boosted trees
+weigh how scripts mix, and whether words, word pairs and patterns of punctuation occur in healthy replies. Unknown
+words alone count for little, so an unknown language passes. Text that is quoted or rearranged from the prompt is
+excused. Real words with no punctuation are garble only after 512 characters, after 1,024 if the reply opens with
+them, or at a token limit.
+"""
 
 import re
 

@@ -1,4 +1,8 @@
-"""Garble that the model does not know: text with one of the signs of damage."""
+"""Garble that the model does not know: text with one of the signs of damage.
+
+It reads 256 of every 768 characters, and the end of any reply of 24 characters or more. A sign must last for 192 more
+characters, or to the end. It is excused if the request shows it too.
+"""
 
 from rerail.guard.detection.escapes import unescape
 from rerail.guard.detection.finding import Finding, excerpt

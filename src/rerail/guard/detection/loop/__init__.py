@@ -1,7 +1,19 @@
 """Loops: text that has stopped saying anything new.
 
 Six rules look for one. Each says how much repetition it sees, and how much it would take to be sure.
-The figures in their comments are from the tuning half of the corpus (docs/detection.md).
+They run every 256 characters, or every 64 while something is suspect. The onset is the start of the second copy.
+
+    Cycle              An exact period of up to about 8,000 characters. cycle.py has its thresholds.
+    RepeatedSentences  400 characters of sentences that come twice, with nothing new in between.
+    LowEntropy         384 characters or more that compress to almost nothing.
+    NoNewWords         1,024 characters of prose that compress to a fifth and bring no new words.
+    RepeatedLines      About 3,000 characters in which every line is on its third use.
+    Counting           20 subtitles with the same words, or 400 rounds of a count (100 if the reply is cut off).
+
+A reply that stops inside a loop needs less evidence, unless the text may be data: see `EndFactors`. Repetition that
+the prompt contains is excused until the reply outgrows it.
+
+The figures in the rules' comments are from the tuning half of the corpus (docs/detection.md).
 """
 
 from rerail.guard.detection.finding import Finding

@@ -1,6 +1,14 @@
 """Repetition that may be the right answer: one line for each item of the request, or the entries of a table.
 
 A real loop does not end by itself. So such text is only held, until it outgrows its account or is cut off.
+
+- If the user asks for something for each item, or for a translation, 1.2 copies for each item pass, up to 64,000
+  characters, even in a reply that is cut off.
+- If the message merely has items, and the reply is little but one line for each, as many pass, up to 4,096 characters.
+- Entries of a table (JSON records, or lines of HTML, assembly or YAML) pass up to 128 copies and 4,096 characters.
+
+The items are the lines or records of the user's last message, or the number that it gives. A reply is cut off if it
+meets a token limit, or stops in the middle of a line or a list.
 """
 
 import re

@@ -1,4 +1,15 @@
-"""Exact cycles, from one character to several thousand."""
+"""Exact cycles, from one character to several thousand.
+
+The more often healthy text repeats a unit, the more characters of repetition it takes to make a loop:
+
+    A sentence or passage                       192, and three more copies (just over two, if it is long)
+    A word, a sign, newlines                    256
+    Spaces                                      512
+    Code, a table's rule, one digit             640
+    Rows of a drawing                           100 rows
+    Numbers, table cells, empty HTML tags       128 copies, and at least 1,024 (3,072 for zeros and ones)
+    A recurring decimal, base64, a stack trace  2,048, 4,096 and 8,192
+"""
 
 import re
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 MIN_REPETITION = 144
-"""Characters of repetition that raise a suspicion. With one stride, they fit in what the guard holds back."""
+"""Characters of repetition that raise a suspicion."""
 
 
 class EndFactors(NamedTuple):

@@ -1,4 +1,12 @@
-"""Runaways and leaks. Unlike loops and garble they are followed delta by delta, so that no marker slips out."""
+"""Runaways and leaks. Unlike loops and garble they are followed delta by delta, so that no marker slips out.
+
+A role marker ends the turn as soon as text follows it. One before the first content or at the very end is a leak.
+A marker is neither in a code fence, inline code, quotation marks or a tool call, as a word in a sentence, or when the
+prompt contains it. One that ends a turn inside a fence counts if the reply never closes the fence.
+
+Stripped headers that start with a letter in mid-line, such as `assistantanalysis`, are not held back while they
+arrive, and may be noticed up to 256 characters late.
+"""
 
 import re
 from collections.abc import Set

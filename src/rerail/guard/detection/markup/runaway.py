@@ -1,4 +1,9 @@
-"""Runaways that show no marker: a turn invented after a bare role name or a speaker's label."""
+"""Runaways that show no marker: a turn invented after a bare role name or a speaker's label.
+
+A bare `user` or `assistant` line counts once a sentence follows it. A label such as `User:` counts once the other
+side answers, or at once if the prompt is in that format. An unanswered label, or a role name glued to a message,
+counts next to a question or directly after a full stop. None counts after a lead-in such as "For example:".
+"""
 
 import re
 
