@@ -7,35 +7,49 @@ from rerail.cli.errors import give_up
 from rerail.cli.output import FormatOption, OutputOption, emit, protect
 
 Kind = Literal[
-    "loop", "garble", "runaway", "leak", "empty", "long-reasoning", "repeated-call", "invalid-call", "suspect"
+    "loop", "garble", "runaway", "leak", "stray", "empty", "long-reasoning", "repeated-call", "invalid-call", "suspect"
 ]
 Action = Literal["observed", "cleaned", "stopped", "healed"]
 T = TypeVar("T")
 
 
 def incidents(
-    id: Annotated[str | None, typer.Argument(help="Show this one. The start of its id is enough.")] = None,
+    id: Annotated[
+        str | None, typer.Argument(help="The incident to show or mark. The start of its id is enough.")
+    ] = None,
     db: Annotated[
         str | None,
         typer.Option(envvar="RERAIL_DB", help="The guard's database.", show_default="SQLite in your data folder"),
     ] = None,
-    since: Annotated[str | None, typer.Option(help="A span such as 24h or 7d, or a date.")] = None,
-    until: Annotated[str | None, typer.Option(help="The end of that time, in the same form.")] = None,
-    model: Annotated[str | None, typer.Option(help="Only this model's.")] = None,
-    kind: Annotated[Kind | None, typer.Option(help="Only this kind.", case_sensitive=False)] = None,
-    action: Annotated[Action | None, typer.Option(help="Only this action.", case_sensitive=False)] = None,
-    search: Annotated[str, typer.Option(help="Only those with this in their text or reason.", metavar="TEXT")] = "",
-    failures: Annotated[bool, typer.Option("--failures", help="Only those that count in the failure rate.")] = False,
-    limit: Annotated[int, typer.Option(min=0, help="The newest N, or 0 for all.", metavar="N")] = 50,
-    false_alarm: Annotated[
-        bool, typer.Option("--false-alarm", help="Mark this one as wrong: the guards then let its pattern pass.")
+    since: Annotated[
+        str | None, typer.Option(help="List incidents since this time: a span such as 24h or 7d, or a date.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(help="List incidents until this time, given as for --since.")] = None,
+    model: Annotated[str | None, typer.Option(help="List only this model's incidents.")] = None,
+    kind: Annotated[Kind | None, typer.Option(help="List only this kind.", case_sensitive=False)] = None,
+    action: Annotated[
+        Action | None, typer.Option(help="List only incidents with this action.", case_sensitive=False)
+    ] = None,
+    search: Annotated[str, typer.Option(help="Search the incidents' excerpts, reasons and ids.", metavar="TEXT")] = "",
+    failures: Annotated[
+        bool, typer.Option("--failures", help="List only incidents that count in the failure rate.")
     ] = False,
-    unmark: Annotated[bool, typer.Option("--unmark", help="Take that mark back.")] = False,
-    false_alarms: Annotated[bool, typer.Option("--false-alarms", help="List the marks.")] = False,
+    limit: Annotated[int, typer.Option(min=0, help="List the newest N incidents, or all for 0.", metavar="N")] = 50,
+    false_alarm: Annotated[
+        bool,
+        typer.Option("--false-alarm", help="Mark the incident as a false alarm, so that guards let its pattern pass."),
+    ] = False,
+    unmark: Annotated[bool, typer.Option("--unmark", help="Remove the incident's false-alarm mark.")] = False,
+    false_alarms: Annotated[
+        bool, typer.Option("--false-alarms", help="List the incidents that are marked as false alarms.")
+    ] = False,
     format: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
-    """List, show and export what the guard has recorded, and mark its false alarms."""
+    """List, show and export what the guard has recorded, and mark its false alarms.
+
+    The exit status is 1 if it lists, shows or exports any incident.
+    """
     from rerail.proxy.store import Database, StoreError, listing, marks, queries
 
     if false_alarm + unmark + false_alarms > 1 or (false_alarms and id) or ((false_alarm or unmark) and not id):

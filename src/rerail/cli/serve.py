@@ -17,81 +17,156 @@ def serve(
     context: typer.Context,
     upstream: Annotated[
         str | None,
-        typer.Argument(envvar="RERAIL_UPSTREAM", show_envvar=False, help="The server to guard, with or without /v1."),
+        typer.Argument(
+            envvar="RERAIL_UPSTREAM", show_envvar=False, help="The URL of the server to guard, with or without /v1."
+        ),
     ] = None,
-    host: Annotated[str | None, _option("host", "Address to listen on.", show_default="127.0.0.1")] = None,
-    port: Annotated[int | None, _option("port", "Port to listen on.", show_default="7245")] = None,
+    host: Annotated[str | None, _option("host", "The address to listen on.", show_default="127.0.0.1")] = None,
+    port: Annotated[int | None, _option("port", "The port to listen on.", show_default="7245")] = None,
     mode: Annotated[
         Literal["observe", "stop", "heal"] | None,
-        _option("mode", "Only record failures, cut them, or cut and retry.", show_default="heal"),
+        _option("mode", "At a failure: only record it, stop the reply, or retry.", show_default="heal"),
     ] = None,
     engine: Annotated[
         str | None,
-        _option("engine", "vllm, sglang, llamacpp, ollama, colibri or generic.", show_default="ask it"),
+        _option(
+            "engine",
+            "The server's engine: vllm, sglang, llamacpp, ollama, colibri or generic.",
+            show_default="detected",
+        ),
     ] = None,
     hold: Annotated[
         Literal["suspect", "all"] | None,
-        _option("hold", "'all' holds each reply until it is whole.", show_default="suspect"),
+        _option("hold", "Hold back only suspect text, or each reply until it ends.", show_default="suspect"),
     ] = None,
     lag: Annotated[
-        float | None, _option("lag", "The longest that doubtful text is held.", metavar="SECONDS", show_default="30")
+        float | None,
+        _option(
+            "lag", "The longest that suspect text is held back, from 0 to 240.", metavar="SECONDS", show_default="30"
+        ),
     ] = None,
-    keep_sampling: Annotated[bool, _option("keep-sampling", "Never add a penalty to a retry.")] = False,
+    keep_sampling: Annotated[
+        bool, _option("keep-sampling", "Never add a penalty or change a token in a retry.")
+    ] = False,
     max_reasoning: Annotated[
-        int | None, _option("max-reasoning", "Close the reasoning after N tokens.", metavar="N")
+        int | None,
+        _option("max-reasoning", "End the reasoning after about N tokens, and ask for the answer.", metavar="N"),
     ] = None,
     max_repeats: Annotated[
-        int | None, _option("max-repeats", "End an agent's turn after N calls with the same result.", metavar="N")
+        int | None,
+        _option(
+            "max-repeats", "End an agent's turn once it has made a call N times with the same result.", metavar="N"
+        ),
     ] = None,
     cut_early: Annotated[
-        bool, _option("cut-early", "Get whole replies as streams, so that a failure need not run to its end.")
+        bool,
+        _option(
+            "cut-early", "Cut a loop at once in a reply that is not streamed. The reply may then lack some fields."
+        ),
     ] = False,
     sensitivity: Annotated[Sensitivity | None, _option("sensitivity", SENSITIVITY_HELP, show_default="normal")] = None,
     kinds: Annotated[
         list[str] | None,
-        _option("kind", "Look only for loop, garble, runaway, leak or stray. May be repeated.", metavar="KIND"),
+        _option(
+            "kind",
+            "Look only for this kind: loop, garble, runaway, leak or stray. May be repeated.",
+            metavar="KIND",
+            show_default="all but stray",
+        ),
     ] = None,
     markers: Annotated[
-        list[str] | None, _option("marker", "A further string that ends a turn. May be repeated.", metavar="TEXT")
+        list[str] | None,
+        _option("marker", "An extra string that ends the model's turn. May be repeated.", metavar="TEXT"),
     ] = None,
-    clean_history: Annotated[bool, _option("clean-history", "Take bad spans out of earlier replies.")] = False,
-    fallback: Annotated[str | None, _option("fallback", "A server for the last retry.", metavar="URL")] = None,
-    fallback_model: Annotated[str | None, _option("fallback-model", "The model to ask it for.")] = None,
-    fallback_key: Annotated[str | None, _option("fallback-key", "Its API key. Prefer RERAIL_FALLBACK_KEY.")] = None,
+    clean_history: Annotated[
+        bool, _option("clean-history", "Remove loops and garble from the earlier replies in a request.")
+    ] = False,
+    fallback: Annotated[
+        str | None,
+        _option(
+            "fallback",
+            "Another server for the last retry. It is sent the conversation, but never the client's key.",
+            metavar="URL",
+        ),
+    ] = None,
+    fallback_model: Annotated[
+        str | None, _option("fallback-model", "The model to request from the fallback server.", metavar="NAME")
+    ] = None,
+    fallback_key: Annotated[
+        str | None, _option("fallback-key", "The fallback server's API key. Prefer RERAIL_FALLBACK_KEY.", metavar="KEY")
+    ] = None,
     timeout: Annotated[
-        float | None, _option("timeout", "Seconds that the upstream may be silent.", show_default="1800")
+        float | None,
+        _option(
+            "timeout",
+            "How long the engine may send nothing before a request fails.",
+            metavar="SECONDS",
+            show_default="1800",
+        ),
     ] = None,
     retry_share: Annotated[
-        float | None, _option("retry-share", "The most of the traffic that may be retries.", show_default="0.25")
+        float | None,
+        _option(
+            "retry-share",
+            "The largest share of the engine's requests that may be retries, from 0 to 1.",
+            metavar="SHARE",
+            show_default="0.25",
+        ),
     ] = None,
     db: Annotated[
-        str | None, _option("db", "A SQLite file or a PostgreSQL URL.", show_default="SQLite in your data folder")
+        str | None,
+        _option(
+            "db",
+            "Where to store incidents: a SQLite file or a PostgreSQL URL.",
+            show_default="SQLite in your data folder",
+        ),
     ] = None,
     retention: Annotated[
-        float | None, _option("retention", "Days to keep incidents.", show_default="as last set, or 30")
+        float | None,
+        _option(
+            "retention",
+            "How long to keep incidents, for every guard on the database.",
+            metavar="DAYS",
+            show_default="as last set, or 30",
+        ),
     ] = None,
-    record: Annotated[bool, _option("record", "Keep failing requests too, prompts included.")] = False,
+    record: Annotated[bool, _option("record", "Also store each request that fails, with its prompt.")] = False,
     replica: Annotated[
-        str | None, _option("replica", "This guard's name in incidents.", show_default="host:port")
+        str | None, _option("replica", "This guard's name in incidents.", metavar="NAME", show_default="host:port")
     ] = None,
     log_format: Annotated[
-        Literal["text", "json"] | None, _option("log-format", "Of the log.", show_default="text")
+        Literal["text", "json"] | None, _option("log-format", "The format of the log.", show_default="text")
     ] = None,
-    token: Annotated[str | None, _option("token", "For the dashboard and metrics. Prefer RERAIL_TOKEN.")] = None,
-    api_key: Annotated[str | None, _option("api-key", "The upstream's, for canaries. Prefer RERAIL_API_KEY.")] = None,
+    token: Annotated[
+        str | None, _option("token", "The token that protects the dashboard and metrics. Prefer RERAIL_TOKEN.")
+    ] = None,
+    api_key: Annotated[
+        str | None,
+        _option("api-key", "The engine's API key, for the health check. Prefer RERAIL_API_KEY.", metavar="KEY"),
+    ] = None,
     on_sick: Annotated[
-        str | None, _option("on-sick", "Run once when the upstream stays broken.", metavar="COMMAND")
+        str | None,
+        _option("on-sick", "A shell command to run once when every model fails the health check.", metavar="COMMAND"),
     ] = None,
-    workers: Annotated[int | None, _option("workers", "Processes on the one port.", show_default="1")] = None,
+    workers: Annotated[
+        int | None, _option("workers", "The number of processes that share the port.", metavar="N", show_default="1")
+    ] = None,
     drain: Annotated[
-        float | None, _option("drain", "Seconds for replies to finish at SIGTERM.", show_default="120")
+        float | None,
+        _option(
+            "drain", "How long running replies may take to finish after SIGTERM.", metavar="SECONDS", show_default="120"
+        ),
     ] = None,
-    expose_admin: Annotated[bool, _option("expose-admin", "Pass the engine's admin paths off loopback too.")] = False,
-    config: Annotated[Path | None, _option("config", "A TOML file of these options and of models' own.")] = None,
+    expose_admin: Annotated[
+        bool, _option("expose-admin", "Forward the engine's admin paths even if --host is not a loopback address.")
+    ] = False,
+    config: Annotated[
+        Path | None, _option("config", "A TOML file with these options, and with settings by model.")
+    ] = None,
 ) -> None:
     """Guard a server. Its clients change only their base URL.
 
-    Each option can also be set as a variable, such as RERAIL_MODE.
+    Each option can also be set as an environment variable, such as RERAIL_MODE.
     """
     from rerail.guard.options import SettingsError
     from rerail.proxy.service.start import start

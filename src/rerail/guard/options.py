@@ -41,7 +41,7 @@ class ModelOptions(Struct):
 
 
 class Options(Struct, kw_only=True):
-    """docs/configuration.md describes each."""
+    """`rerail serve --help` describes each."""
 
     mode: Mode = "heal"
     engine: str | None = None

@@ -136,7 +136,7 @@ class Proxy:
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         if not is_loopback(self.settings.host) and not self.settings.expose_admin and is_admin(request.path):
-            return _error(request, Fail("This is an admin path. To pass it on, start rerail with --expose-admin.", 403))
+            return _error(request, Fail("This is an admin path. To forward it, start rerail with --expose-admin.", 403))
         if request.method != "POST" or request.path not in CODECS:
             return await self._pass_through(request)
         try:

@@ -54,7 +54,7 @@ async def test_a_page_without_replies_says_why(served):
     guard = await served(Reply("Out of memory.", status=500))
     guard.service.store.count(facets(3), Totals(5))
     assert "curl" not in await text_of(guard, containing="The last one was on")
-    assert "No request has named this model" in await text_of(guard, "?model=typo")
+    assert "but none for this one" in await text_of(guard, "?model=typo")
 
 
 async def test_errors_and_unguarded_requests_are_counted_beside_the_failures(served, post):
@@ -76,7 +76,7 @@ async def test_incidents_that_are_no_failures_are_counted_apart(served):
     guard = await served()
     guard.service.store.count(facets(), Totals(1))
     guard.service.store.add(incident(kind="repeated-call", action="observed"))
-    text = await text_of(guard, containing="no rate counts them repeated-call 1")
+    text = await text_of(guard, containing="they do not count in the rates repeated-call 1")
     assert "Failures 0 in 1 reply:" in text
 
 

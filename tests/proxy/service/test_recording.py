@@ -23,6 +23,14 @@ def incidents(*arguments):
     return CliRunner().invoke(app, ["incidents", *arguments], env={"COLUMNS": "200"})
 
 
+async def test_strays_can_be_listed_by_their_kind(served):
+    guard = await served(Reply(GOOD.replace("harbour", "har港bour")), kinds=["stray"])
+    await say("chat", guard.url)
+    (incident,) = await guard.incidents()
+    listed = incidents("--db", guard.service.database.location, "--kind", "stray")
+    assert listed.exit_code == 1 and incident["id"][:8] in listed.output
+
+
 async def test_an_incident_has_its_facets_and_traffic_its_denominator(served):
     guard = await served(Reply(GOOD), loops_once, replica="gpu-3")
     await say("chat", guard.url)
@@ -121,4 +129,4 @@ async def test_a_broken_database_loses_no_reply(served, tmp_path, unused_tcp_por
 @pytest.mark.parametrize("path", ["?range=1y", "api/incidents?limit=0", "api/incidents?since=soon"])
 async def test_a_bad_query_is_explained(served, path):
     status, text = await (await served()).get(path)
-    assert status == 400 and ("must be" in text or "write a span" in text)
+    assert status == 400 and ("must be" in text or "give a span" in text)

@@ -19,7 +19,7 @@ from rerail.report import counted, percent, printable
 
 PAGE = 25  # incidents
 _NEWEST = 5
-_KINDS = ("loop", "garble", "runaway", "leak", "empty", "long-reasoning", *NOT_DEGENERATE)
+_KINDS = ("loop", "garble", "runaway", "leak", "stray", "empty", "long-reasoning", *NOT_DEGENERATE)
 
 _templates = Environment(
     loader=PackageLoader("rerail.proxy.dashboard"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
@@ -118,5 +118,5 @@ def find_incident(database: Database, view: View, id: str) -> StoredIncident:
     """Takes an id or its start. Raises `NotFoundError`."""
     found = queries.incidents(database, queries.Selection(id=id, with_keyed=view.with_keyed), 2, with_requests=True)
     if len(found) != 1 or not id:
-        raise NotFoundError("No one incident has this id. It may be too old, or need the token.")
+        raise NotFoundError("No single incident has this id. It may have expired, or you may need the token to see it.")
     return found[0]

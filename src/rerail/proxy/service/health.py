@@ -78,9 +78,9 @@ class HealthCheck:
         fails = await self._model_fails(model)
         if self._shared.set_model_sick(model, bool(fails)):
             if fails:
-                log.warning("%r fails simple questions. Unless only observed, its requests get status 503.", model)
+                log.warning("%r fails simple questions. Its requests get status 503, except in observe mode.", model)
             else:
-                log.warning("%r is no longer known to be sick, and gets requests again.", model)
+                log.warning("%r no longer fails the health check, and gets requests again.", model)
         return fails
 
     async def _model_fails(self, model: str) -> bool | None:

@@ -14,7 +14,7 @@ class Metrics(Counters):
         self.upstream_errors = self.counter("upstream_errors", "Requests that the upstream failed", "model", "reason")
         self.unstored = self._gauge("incidents_unstored", "Incidents that wait for the database", "livesum")
         self.in_flight = self._gauge("in_flight", "Guarded requests under way", "livesum")
-        self.sick = self._gauge("upstream_sick", "1 while the upstream fails its canaries", "livemostrecent")
+        self.sick = self._gauge("upstream_sick", "1 while the upstream fails the health check", "livemostrecent")
         self.acceptance = self._gauge("draft_acceptance", "The usual share of drafts accepted, or 0", "livemax")
 
     def _gauge(self, name: str, text: str, over_workers: str) -> Gauge:

@@ -64,7 +64,7 @@ async def _describe_engine(settings: Settings) -> str:
         )
         engine = await client.run(upstream.identify(client.server))
     if not upstream.known and not settings.engine:
-        return "no answer yet; it will be identified by the first request that reaches it"
+        return "no answer yet; rerail will ask again at the first request"
     return f"{engine.name} {engine.version}".strip() + f": {engine.abilities}"
 
 

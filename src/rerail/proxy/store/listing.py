@@ -81,7 +81,7 @@ def facts(incident: StoredIncident) -> dict[str, str]:
 def hints(incident: StoredIncident) -> list[str]:
     found = [incident.advice] if incident.advice else []
     if incident.degenerate_history:
-        found.append("The history held degenerate text too, which --clean-history takes out.")
+        found.append("An earlier reply in the conversation also failed. --clean-history removes such text.")
     return found
 
 
@@ -100,7 +100,7 @@ def doctor_command(incident: StoredIncident, database: Database) -> str:
 def doctor_notes(incident: StoredIncident, database: Database) -> list[str]:
     notes = [f"Run it where the guard {incident.replica} runs. If the engine needs a key, set RERAIL_API_KEY."]
     if not incident.upstream:
-        notes.append("Put the engine's address in the place of URL.")
+        notes.append("Replace URL with the engine's address.")
     if not incident.request:
         notes.append("With rerail serve --record, the doctor can also replay the next such request.")
     elif not database.location:

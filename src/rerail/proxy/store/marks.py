@@ -25,7 +25,7 @@ class Mark(Struct):
     @property
     def effect(self) -> str:
         if self.kind == _UNPASSABLE:
-            return "Nothing passes for it. To allow longer reasoning, raise --max-reasoning."
+            return "This mark changes nothing in the guard. To allow longer reasoning, raise --max-reasoning."
         if self.kind in KNOWN_BY_TEXT:
             return "The guards let text like this pass, in any model's replies."
         return f"The guards let it pass when {self.reason}, in the replies of {self.model or 'the unnamed model'}."

@@ -28,7 +28,7 @@ def moment(since: str) -> float:
     try:
         date = datetime.fromisoformat(since.strip())
     except ValueError:
-        raise ValueError(f"{since!r} is no time: write a span such as 24h or 7d, or a date like 2026-12-24") from None
+        raise ValueError(f"{since!r} is not a time: give a span such as 24h or 7d, or a date like 2026-12-24") from None
     return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
 
 

@@ -100,7 +100,9 @@ class StoreWriter:
                 batch.requests.append({"id": incident.id, "time": row["time"], "body": request})
                 batch.request_bytes += len(request)
             elif request:
-                log.warning("The request of incident %s is not recorded: too much waits for the database.", incident.id)
+                log.warning(
+                    "The request of incident %s is not recorded: the queue for the database is full.", incident.id
+                )
 
     def count(self, facets: Facets, totals: Totals) -> None:
         facets, totals = Facets._make(map(_storable, facets)), Totals._make(map(_storable, totals))
@@ -122,7 +124,7 @@ class StoreWriter:
         self._closing.set()
         self._thread.join(2 * WAIT)
         if self.waiting:
-            log.error("%d incidents could not be stored before the end.", self.waiting)
+            log.error("%d incidents could not be stored before the shutdown.", self.waiting)
             self._on_lost(self.waiting)
         self._database.close()
 
