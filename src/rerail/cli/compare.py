@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from rerail.cli.errors import give_up
-from rerail.cli.options import ModelOption, SensitivityOption
+from rerail.cli.options import SensitivityOption
 from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder, protect
 
 MAX_SAMPLES = 1_000_000
@@ -25,74 +25,141 @@ def compare(
         list[str],
         typer.Argument(
             metavar="ARM...",
-            help="A URL; a change to the first server's arm, such as presence_penalty=0.3, model=NAME or mode=heal; "
-            "both, as URL,model=NAME; a file from --save; or a published count, such as 73/21504.",
+            help="What to compare. An arm is a URL, a change to the first server's arm (presence_penalty=0.3, "
+            "model=NAME or mode=heal), both (URL,model=NAME), a file from --save, or a published count of "
+            "length-limited replies (73/21504).",
         ),
     ],
     samples: Annotated[
-        int | None, typer.Option(min=1, max=MAX_SAMPLES, metavar="N", help="Requests for each arm.", show_default="200")
+        int | None,
+        typer.Option(min=1, max=MAX_SAMPLES, metavar="N", help="How many requests each arm gets.", show_default="200"),
     ] = None,
     suites: Annotated[
         list[str] | None,
         typer.Option(
             "--suite",
             metavar="NAME",
-            help="chat, multilingual, reasoning, checked, tools, agent or all. May be repeated.",
+            help="The built-in prompts to send: chat (greetings and open-ended writing), multilingual (eight "
+            "languages), reasoning (searches and proofs), checked (tasks with known answers), tools (tool calls, for "
+            "which the server needs its tool parser), agent (long coding sessions, four turns of each in a row), or "
+            "all. You may repeat this option.",
             show_default="the first four",
         ),
     ] = None,
     prompts: Annotated[
         list[Path] | None,
-        typer.Option(metavar="PATH", help="Your own: a line each, CSV, JSON lines or traffic. May be repeated."),
+        typer.Option(
+            metavar="PATH",
+            help="Send your own prompts instead, from a text file with one on each line, from CSV, JSON or Parquet, or "
+            "from logs that scan reads. They are drawn at random, or repeated if they are fewer than --samples. You "
+            "may repeat this option.",
+        ),
     ] = None,
     fields: Annotated[
         list[str] | None,
-        typer.Option("--field", metavar="NAME=PATH", help="Where that file keeps its prompt, or its expected answer."),
+        typer.Option(
+            "--field",
+            metavar="NAME=PATH",
+            help="Say where --prompts keeps a field, as in prompt=COLUMN or expected=COLUMN. The columns prompt, "
+            "question, input, messages, expected, answer, target and reference are found without it.",
+        ),
     ] = None,
     request: Annotated[
         list[str] | None,
         typer.Option(
             "--set",
             metavar="NAME=VALUE",
-            help="A field of every request; null leaves it out. May be repeated.",
+            help="Set a field of every request, or leave it out with NAME=null. Engines differ in their defaults for "
+            "fields such as top_k, so set those when you compare two engines. You may repeat this option.",
             show_default="temperature=0.7, top_p=0.95",
         ),
     ] = None,
-    max_tokens: Annotated[int | None, typer.Option(min=1, metavar="N", help="Of a reply.", show_default="1024")] = None,
+    max_tokens: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="The token limit of each reply. A reasoning model needs far more.",
+            show_default="1024",
+        ),
+    ] = None,
     context: Annotated[
         int | None,
-        typer.Option(min=512, max=2**21, metavar="N", help="Tokens in the longest agent prompt.", show_default="16384"),
+        typer.Option(
+            min=512,
+            max=2**21,
+            metavar="N",
+            help="The tokens in the longest prompt of the agent suite.",
+            show_default="16384",
+        ),
     ] = None,
     concurrency: Annotated[
         int | None,
         typer.Option(
-            min=1, max=1024, metavar="N", help="Requests at once to a server.", show_default="4; 16 with agent"
+            min=1,
+            max=1024,
+            metavar="N",
+            help="How many requests each server gets at once.",
+            show_default="4, or 16 with the agent suite",
         ),
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Of the prompts and the sampling.", show_default="1")
+        int | None,
+        typer.Option(
+            metavar="N", help="The seed of the prompts and the sampling. Every arm gets the same.", show_default="1"
+        ),
     ] = None,
-    no_cut: Annotated[bool, typer.Option("--no-cut", help="Let failing replies run to their end.")] = False,
+    no_cut: Annotated[
+        bool,
+        typer.Option(
+            "--no-cut",
+            help="Let failing replies run to their end, to measure the waste and the length-limited replies.",
+        ),
+    ] = False,
     max_rate: Annotated[
-        float | None, typer.Option(parser=_share, metavar="RATE", help="Exit 1 if an arm fails more often, as in 2%.")
+        float | None,
+        typer.Option(
+            parser=_share,
+            metavar="RATE",
+            help="The highest failure rate that passes, such as 2%. Give 100% to measure a baseline with no limit.",
+        ),
     ] = None,
     sensitivity: SensitivityOption = None,
-    model: ModelOption = None,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The model to ask for.",
+            show_default="the first arm's if the server has it, or else the server's first",
+        ),
+    ] = None,
     api_key: Annotated[
         str | None,
         typer.Option(
-            metavar="KEY", envvar="RERAIL_API_KEY", help="The first server's. Another takes URL,key_env=VARIABLE."
+            metavar="KEY",
+            envvar="RERAIL_API_KEY",
+            help="The first server's API key, which goes to no other. Give another server its key as "
+            "URL,key_env=VARIABLE.",
         ),
     ] = None,
     save: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Keep the run, to be an arm later.", dir_okay=False, callback=in_a_folder),
+        typer.Option(
+            metavar="FILE",
+            help="Save the run, so that a later comparison can use it as an arm.",
+            dir_okay=False,
+            callback=in_a_folder,
+        ),
     ] = None,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, and do not resume.")] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start again instead of resuming an unfinished run.")] = False,
     format: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
-    """Compare failure rates of builds, models or settings."""
+    """Compare failure rates of builds, models or settings.
+
+    Every arm gets the same requests, and is compared with the first. The command exits with 0 for a pass, 1 if an arm
+    is worse than the first or above its limit, and 2 if the evidence is too thin for a pass.
+    """
     from rerail.guard.wire.request import given
     from rerail.tools.compare import gate
     from rerail.tools.compare.arms import parse_arms, request_fields
@@ -119,7 +186,7 @@ def compare(
     try:
         run = run_comparison(wanted, options, own_prompts, save, fresh=fresh)
     except KeyboardInterrupt:
-        give_up("Interrupted. The same command goes on from here.")
+        give_up("Interrupted. Run the same command to resume.")
     figures = figures_of(run.arms)
     rulings = list(gate.rulings_on(figures, max_rate))
     conclusion = gate.conclusion_of(rulings, run.doubts)

@@ -9,26 +9,43 @@ from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder, pro
 
 
 def coverage(
-    traffic: Annotated[list[Path], typer.Argument(help="Files and folders of anything that scan reads.")],
+    traffic: Annotated[
+        list[Path], typer.Argument(help="Files and folders of real requests, in any format that scan reads.")
+    ],
     calibration: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The calibration set: JSON lines of chat requests.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Check this calibration set: chat requests, or any format that scan reads."),
     ] = None,
     build: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="Write a set that matches the traffic.", dir_okay=False, callback=in_a_folder
+            metavar="FILE",
+            help="Write a calibration set that matches the traffic. This needs --tokens.",
+            dir_okay=False,
+            callback=in_a_folder,
         ),
     ] = None,
-    tokens: Annotated[int | None, typer.Option(min=1, metavar="N", help="The most tokens in that set.")] = None,
+    tokens: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The most tokens that the built set may have.")
+    ] = None,
     tokenizer: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="A tokenizer.json, its folder or a Hub model.", show_default="estimate"),
+        typer.Option(
+            metavar="NAME",
+            help="Count tokens with a tokenizer.json, its folder or a model on the Hugging Face Hub. This needs the "
+            "tokenizer extra.",
+            show_default="an estimate of four bytes per token",
+        ),
     ] = None,
     fields: FieldOption = None,
     format: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
-    """Check a calibration set against traffic, or build one."""
+    """Check a calibration set against traffic, or build one.
+
+    The command exits with 1 if the set has a gap, 0 if it has none, and 2 if some input could not be read and may hide
+    one. With --build alone, the status describes the built set. --field applies only to the traffic.
+    """
     from rerail.tools.coverage import run
     from rerail.tools.coverage.report import report_of
     from rerail.tools.coverage.tokens import counter_for

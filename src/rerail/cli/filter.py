@@ -9,13 +9,32 @@ from rerail.cli.output import FormatOption, OutputOption, emit, in_a_folder, pro
 
 
 def filter_rows(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="JSON lines, CSV or Parquet; - for standard input.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            help="The data set, as JSON lines, CSV or Parquet. The first two may be compressed, or come from standard "
+            "input if you give -.",
+        ),
+    ],
     keep: Annotated[
-        Path, typer.Option(metavar="CLEAN", help="Write the sound rows here.", dir_okay=False, callback=in_a_folder)
+        Path,
+        typer.Option(
+            metavar="CLEAN",
+            help="Write the good rows to this file, in the format of FILE. A name that ends in .gz, .bz2, .xz or .zst "
+            "is compressed.",
+            dir_okay=False,
+            callback=in_a_folder,
+        ),
     ],
     reject: Annotated[
         Path | None,
-        typer.Option(metavar="BAD", help="Write the others here, with findings.", dir_okay=False, callback=in_a_folder),
+        typer.Option(
+            metavar="BAD",
+            help="Write the other rows to this file, each with its findings. Otherwise they are only counted.",
+            dir_okay=False,
+            callback=in_a_folder,
+        ),
     ] = None,
     fields: FieldOption = None,
     sensitivity: SensitivityOption = None,
@@ -24,7 +43,11 @@ def filter_rows(
     format: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
-    """Take failed rows out of generated data."""
+    """Take failed rows out of generated data.
+
+    A preference pair is judged by its chosen side, so it is kept if only its rejected side fails. The command exits
+    with 0 if it kept every row, 1 if a row failed, and 2 if none failed but a row or the file could not be judged.
+    """
     from rerail.tools.filter.report import report_of
     from rerail.tools.filter.run import filter_file
     from rerail.tools.logs import files

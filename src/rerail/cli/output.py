@@ -62,7 +62,12 @@ FormatOption = Annotated[
 ]
 OutputOption = Annotated[
     Path | None,
-    typer.Option("--output", help="Write the report to this file.", dir_okay=False, callback=_fit_for_a_report),
+    typer.Option(
+        "--output",
+        help="Write the report to this file, which may not be an input. A new file has mode 600.",
+        dir_okay=False,
+        callback=_fit_for_a_report,
+    ),
 ]
 
 

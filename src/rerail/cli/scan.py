@@ -11,7 +11,8 @@ from rerail.cli.output import FormatOption, OutputOption, emit, protect
 
 def scan(
     paths: Annotated[
-        list[Path] | None, typer.Argument(metavar="PATH", help="Files and folders; - or none for standard input.")
+        list[Path] | None,
+        typer.Argument(metavar="PATH", help="The files and folders to scan. Give - or nothing to read standard input."),
     ] = None,
     fields: FieldOption = None,
     sensitivity: SensitivityOption = None,
@@ -20,7 +21,11 @@ def scan(
     format: FormatOption = None,
     output: OutputOption = None,
 ) -> None:
-    """Find failed replies in logs and transcripts."""
+    """Find failed replies in logs and transcripts.
+
+    The report tells how often replies fail, where, and since when. The command exits with 1 if it found a failure, 0 if
+    it saw every reply whole and found none, and 2 otherwise.
+    """
     from rerail.tools.logs import files
     from rerail.tools.logs.formats.flat import Fields
     from rerail.tools.logs.reading import Logs

@@ -52,7 +52,7 @@ def _on_ray(
     try:
         import ray
     except ImportError:
-        raise ToolError("--ray needs Ray. Install rerail with its extra [ray].") from None
+        raise ToolError("--ray needs Ray. In a clone of rerail, run: pip install '.[ray]'") from None
     try:
         _check_reachable(address)
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)

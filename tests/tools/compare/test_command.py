@@ -49,7 +49,7 @@ async def test_no_difference_comes_with_what_it_excludes(serving, compare):
     result = await compare(server.url, "presense_penalty=0.3", samples=12, format="text")
     assert result.exit_code == 0
     assert re.search(r"No difference found in failures .* excludes a rise of over 26 points", result.stdout)
-    assert "gave the very same replies" in result.stdout
+    assert "gave exactly the same replies" in result.stdout
     assert Counter(seen.body.get("presense_penalty") for seen in server.seen) == {None: 12, 0.3: 12}
 
 
@@ -61,7 +61,9 @@ async def test_a_cure_must_not_cost_right_answers(serving, compare, home):
     assert result.exit_code == 1 and "fewer right answers" in result.data["findings"][1]
 
 
-@pytest.mark.parametrize(("prompts", "status", "note"), [(10, 2, "come from 1 prompt"), (1, 1, "1 prompt alone")])
+@pytest.mark.parametrize(
+    ("prompts", "status", "note"), [(10, 2, "come from 1 prompt"), (1, 1, "only for the 1 prompt")]
+)
 async def test_repeats_of_one_prompt_prove_nothing_about_others(serving, compare, home, prompts, status, note):
     (home / "prompts.txt").write_text("".join(f"Question {n}\n" for n in range(prompts)))
     server = await serving(lambda seen: LOOPS if (seen.body["model"], asked(seen)) == ("b", "Question 0") else FINE)
@@ -193,13 +195,13 @@ URL = "http://127.0.0.1:{port}"
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        (["localhost:8080"], "is no arm"),
+        (["localhost:8080"], "is not an arm"),
         (["top_k=1"], "needs a server"),
-        (["9/3"], "is no count"),
+        (["9/3"], "is not a count"),
         (["1/3"], "Add a URL"),
         (["notes.txt"], "not a saved comparison"),
         ([URL], "Nothing answers"),
-        ([URL, "mode=fix"], "none of off, observe"),
+        ([URL, "mode=fix"], "not one of off, observe"),
         ([URL, "api_key=hush"], "key_env=VARIABLE"),
         ([f"{URL},key_env=hush"], "not set"),
         ([URL, "--set", "n=4"], "sets that itself"),

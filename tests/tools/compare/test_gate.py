@@ -96,7 +96,7 @@ async def test_a_reply_that_a_guard_healed_unasked_has_failed(serving, compare):
     server = await serving(stream(ANSWER, rerail={"kind": "loop", "action": "healed", "reason": "repeats"}), FINE)
     result = await compare(server.url, samples=3)
     assert (result.exit_code, result.data["arms"][0]["rates"]["loop"]["count"]) == (1, 1)
-    assert "a guard changed 1 reply all the same" in result.stdout
+    assert "a guard changed 1 reply anyway" in result.stdout
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_the_built_requests_are_ready_to_send(report_a, tmp_path):
 def test_the_report_is_honest(report_a, tmp_path):
     arguments = "--calibration", report_a / "calibration", "--build", tmp_path / "built", "--tokens", 30_000
     text = rerail("coverage", report_a / "traffic", *arguments).stdout
-    for words in ("a lead, not a cause", "are estimates", "still lacks requests of 32–64K, 64K+"):
+    for words in ("does not prove a cause", "are estimates", "still lacks requests of 32–64K, 64K+"):
         assert words in text
     needed = text.partition("try --tokens ")[2].partition(".")[0]
     assert covered(report_a / "traffic", "--build", tmp_path / "built", "--tokens", needed)[0] == 0

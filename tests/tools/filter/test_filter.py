@@ -84,6 +84,13 @@ def test_a_pair_goes_by_its_chosen_side(filtered):
     assert records(result.rejected)[0]["rerail_findings"][0]["sample"] == "chosen"
 
 
+def test_the_report_says_that_a_pair_with_a_failed_rejected_side_was_kept(log, tmp_path):
+    pair = {"prompt": "Hi", "chosen": GOOD, "rejected": LOOPING}
+    result = rerail("filter", log(lines(pair), "data.jsonl"), "--keep", tmp_path / "kept.jsonl")
+    assert result.exit_code == 0 and "not counting the rejected sides" in result.stdout.splitlines()[0]
+    assert "The kept rows include 1 preference pair whose rejected side failed" in result.stdout
+
+
 def test_csv(filtered):
     head, sound = "\ufeffRun 4;\r\n\r\nId;Response\r\n", 'a;"Two\r\nlines; ""quoted"""\r\n'
     result = filtered(f'{head}{sound}b;"{LOOPING}"\r\nc;one;too many\r\n{sound}', suffix=".csv")

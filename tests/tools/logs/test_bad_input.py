@@ -36,7 +36,7 @@ def test_bad_lines_are_located_and_the_rest_is_read(log):
     assert skips(report) == [
         (1, "invalid JSON"),
         (2, "not JSON"),
-        (3, "misshapen for API replies"),
+        (3, "malformed for API replies"),
         (4, "nested too deeply"),
         (5, "no reply in the record"),
         (8, "not UTF-8"),
@@ -105,7 +105,7 @@ def test_mistakes_on_the_command_line(log):
     path = log(CLEAN)
     for arguments, message in [
         (["missing"], "no file or folder missing"),
-        ([path, "--field", "txt=a"], "one of the names text"),
+        ([path, "--field", "txt=a"], "NAME is one of text"),
         ([path, "--output", path], "would be overwritten"),
     ]:
         result = rerail("scan", *arguments)

@@ -21,7 +21,7 @@ def test_rates_and_a_facet_that_stands_out(log):
     assert by_length == {"0–2K": (0, 40), "8–32K": (0, 30), "32–64K": (7, 30)}
     assert report["token_limit"] == {"replies": 100, "hit": 7, "failed": 7}
     (standout,) = report["standouts"]
-    assert standout.startswith("All 7 are above 32K of context")
+    assert standout.startswith("All 7 failures are above 32K of context")
     assert standout in rerail("scan", path).stdout
 
 
@@ -36,8 +36,8 @@ def test_since_when_and_which_model(log):
     before = "".join(replies(30, 0, created=MARCH + day * DAY) for day in range(3))
     report = scanned(log(before + replies(20, 8, created=MARCH + 3 * DAY, model="int4")))
     assert {sentence.partition(":")[0] for sentence in report["standouts"]} == {
-        "All 8 are from the model int4",
-        "All 8 are from 2026-03-04 UTC on",
+        "All 8 failures are from the model int4",
+        "All 8 failures are from 2026-03-04 UTC on",
     }
 
 

@@ -1,4 +1,14 @@
-"""Whether a reply gives the expected answer."""
+"""Decides whether a reply gives the expected answer.
+
+A reply's answer is what follows its last "Answer:" or "answer is", or stands in its last \\boxed{}. Otherwise it is the
+whole reply. It is right under these rules, by what is expected:
+
+- A number or an option's letter must come first in an announced answer, or else last in the reply. Asides such as
+  ", after 6 years" do not count.
+- A formula or a fraction, or a number where the answer has a formula, must have the same value by Math-Verify.
+- Yes, no, true or false must be the first of those words to begin the answer or to end a clause.
+- Other text must stand in the answer, in any letter case, and not after "not".
+"""
 
 import logging
 import os

@@ -64,8 +64,8 @@ def parse_arms(texts: Sequence[str], model: str | None, key: str | None) -> list
             arms.append(Path(text))
         elif not _SETTING.match(text):
             raise ToolError(
-                f"{text} is no arm. Give a URL such as http://127.0.0.1:8080, a change such as presence_penalty=0.3, "
-                "a file from --save, or a count such as 73/21504."
+                f"{text} is not an arm. Give a URL such as http://127.0.0.1:8080, a change such as "
+                "presence_penalty=0.3, a file from --save, or a count such as 73/21504."
             )
         elif first:
             arms.append(_changed(first, _BETWEEN_SETTINGS.split(text)))
@@ -80,7 +80,7 @@ def request_fields(settings: Iterable[str]) -> Json:
     for setting in settings:
         name, _, value = setting.partition("=")
         if not _SETTING.match(setting) or not value:
-            raise ToolError(f"{setting} is not NAME=VALUE, as temperature=0.6 is.")
+            raise ToolError(f"{setting} is not of the form NAME=VALUE, such as temperature=0.6.")
         if name in _NOT_A_FIELD:
             raise ToolError(f"{name} cannot be set in the request: {_NOT_A_FIELD[name]}")
         fields[name] = _value(value)
@@ -93,7 +93,7 @@ def _changed(base: Live, settings: list[str], server: str = "") -> Live:
     name = name or " ".join([server.rstrip("/"), *given.values()]).strip() or base.arm.name
     model, mode = (given.pop(own, "").partition("=")[2] for own in ("model", "mode"))
     if mode and mode not in get_args(Mode):
-        raise ToolError(f"mode={mode} is none of {', '.join(get_args(Mode))}.")
+        raise ToolError(f"mode={mode} is not one of {', '.join(get_args(Mode))}.")
     if variable and not os.environ.get(variable):  # not quoted, since it may be the key itself
         raise ToolError("key_env must name a variable that holds a key, and that one is not set.")
     arm = structs.replace(
@@ -108,7 +108,7 @@ def _changed(base: Live, settings: list[str], server: str = "") -> Live:
 
 def _published(text: str, limited: int, replies: int) -> Published:
     if not replies or limited > replies:
-        raise ToolError(f"{text} is no count. Write length-limited replies over all replies, as in 73/21504.")
+        raise ToolError(f"{text} is not a count. Write length-limited replies over all replies, as in 73/21504.")
     return Published(text, Rate(limited, replies))
 
 

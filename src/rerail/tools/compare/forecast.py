@@ -25,11 +25,11 @@ def forecast(settings: Settings, arms: int) -> Iterator[str]:
         yield f"{replies} can at best show a failure rate to be under {percent(flawless.high)}."
         return
     alpha = ALPHA / (arms - 1)
-    yield f"{replies} an arm {_reach(samples, alpha)}."
+    yield f"With {replies} per arm, the run {_reach(samples, alpha)}."
     if groups < samples:
-        yield f"If failures cling to a few prompts or conversations, they {_reach(groups, alpha)}."
+        yield f"If the failures cluster in a few prompts or conversations, the run {_reach(groups, alpha)}."
     if samples < (needed := round(replies_needed(*_RARE, alpha), -2)):
-        yield f"Telling {percent(_RARE[0])} from {percent(_RARE[1])} takes about {needed:,.0f}."
+        yield f"Telling {percent(_RARE[0])} from {percent(_RARE[1])} takes about {needed:,.0f} replies per arm."
 
 
 def _groups(settings: Settings) -> int:

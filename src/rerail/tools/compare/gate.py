@@ -1,4 +1,16 @@
-"""Whether the arms pass."""
+"""Decides whether the arms pass.
+
+An arm fails if it has significantly more failures or fewer right answers than the first, or if its rate is above its
+limit. Without --max-rate, a lone arm may not fail at all, and a later arm fails if its whole interval lies above 50%,
+however bad the first is. A limit of 0 asks only that no reply of the sample fails.
+
+An arm is inconclusive if:
+
+- the interval of its rate reaches above the limit;
+- it looks 10 points worse than the first, but not significantly, or its interval allows 50 points more failures;
+- it would not pass if each of its errors had hidden a failure, or over 5% of its requests ended in an error; or
+- it is unfinished.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -75,7 +87,7 @@ def _on_a_difference(first: Figures, arm: Figures, measure: str) -> Ruling:
     rates = f"{percent(round(difference.baseline + value, 12))} against {percent(difference.baseline)}"
     figures = f"{rates}, or {points(value)} points (95% interval {points(low)} to {points(high)})"
     if verdict == "inconclusive":
-        doubt = f"the samples are too few to compare the {what} of {arm.name}"
+        doubt = f"there are too few samples to compare the {what} of {arm.name}"
         return Ruling(verdict, f"{arm.name} may be worse than {first.name} in {what}: {figures}.", doubt=doubt)
     if low <= 0 <= high:
         more, fewer = (points(bound, signed=False) for bound in (high, low))
@@ -93,7 +105,7 @@ def _on_a_rate(arm: Figures, limit: float) -> Ruling:
     found = f"{arm.name} failed in {rate.failures:,} of {counted(rate.replies, 'reply', 'replies')}: {rate}."
     verdict = _verdict_on_a_rate(rate, limit)
     if verdict == "inconclusive":
-        doubt = f"the samples are too few to show that {arm.name} is within {the_limit}"
+        doubt = f"there are too few samples to show that {arm.name} is within {the_limit}"
         return Ruling(verdict, f"{found} The true rate may be above {the_limit}.", doubt=doubt)
     if verdict == "pass":
         return Ruling(verdict, f"{found} That is within {the_limit}." if limit else found, good=True)
@@ -105,7 +117,7 @@ def _on_errors(arm: Figures, measured: Measured, limit: float | None) -> Iterato
     errors, sent, samples = measured.errors, len(measured.results), measured.settings.samples
     if errors:
         count = f"{len(errors):,} of {counted(sent, 'request')}"
-        sentence = f"{arm.name}: {count} ended in an error, and are in no rate. The last: {errors[-1].error}"
+        sentence = f"{arm.name}: {count} ended in an error, and count in no rate. The last was: {errors[-1].error}"
         may_break_the_limit = limit is not None and _verdict_on_a_rate(arm.worst_rate, limit) != "pass"
         if may_break_the_limit or len(errors) > MOST_ERRORS * sent:
             yield Ruling("inconclusive", sentence, doubt=f"{count} to {arm.name} ended in an error")
@@ -117,4 +129,4 @@ def _on_errors(arm: Figures, measured: Measured, limit: float | None) -> Iterato
         yield Ruling("inconclusive", sentence, doubt=f"errors may hide a rise in the failures of {arm.name}")
     if sent < samples:
         doubt = f"{arm.name} is unfinished, at {sent:,} of {counted(samples, 'request')}"
-        yield Ruling("inconclusive", f"{doubt}. To go on, run its command again.", doubt=doubt)
+        yield Ruling("inconclusive", f"{doubt}. To resume it, run its command again.", doubt=doubt)

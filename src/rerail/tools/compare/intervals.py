@@ -1,7 +1,8 @@
 """Intervals and a test for replies that come in groups, as the replies to one prompt do.
 
 The bounds are Gaffke's: weigh the groups at random, with one more among them that speaks against the bound. For groups
-of one pair, that is McNemar's exact test.
+of one pair, that is McNemar's exact test. Their distribution is approximated by gamma variables. Where no replies share
+a group, a rate has Wilson's interval, as in every other report.
 """
 
 from collections import Counter

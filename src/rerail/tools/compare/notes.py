@@ -1,4 +1,4 @@
-"""What a reader must know to read the figures rightly."""
+"""What a reader must know to interpret the figures."""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,10 +16,10 @@ def notes_on(settings: Settings, arms: Sequence[Figures]) -> Iterator[str]:
     if any(isinstance(arm.source, Published) for arm in arms):
         yield (
             "Warning: the workloads differ. A published count comes from other prompts, sampling and token limits, "
-            "which can alone explain a difference. Only length-limited replies are compared with it."
+            "which alone can explain a difference. Only length-limited replies are compared with it."
         )
     if settings.few_prompts:
-        yield f"The figures speak of {counted(settings.distinct or 0, 'prompt')} alone, and not of others like it."
+        yield f"The figures hold only for the {counted(settings.distinct or 0, 'prompt')} that you gave."
     for arm in arms:
         if isinstance(arm.source, Measured):
             yield from _on_an_arm(arm.name, arm.source)
@@ -38,7 +38,7 @@ def _on_an_arm(name: str, arm: Measured) -> Iterator[str]:
             "A higher --max-tokens may show more."
         )
     if arm.arm.mode == "off" and (changed := sum(bool(reply.guard_action) for reply in replies)):
-        yield f"{name}: a guard changed {counted(changed, 'reply', 'replies')} all the same. Those count as failed."
+        yield f"{name}: a guard changed {counted(changed, 'reply', 'replies')} anyway. Those count as failed."
     failed = [reply.group for reply in replies if reply.failure]
     if not arm.settings.suites and not arm.settings.few_prompts and len(failed) > 2 * len(set(failed)):
         yield f"{name}: its {len(failed):,} failures come from {counted(len(set(failed)), 'prompt')}."
@@ -49,4 +49,4 @@ def _on_a_pair(first_name: str, first: Measured, name: str, arm: Measured) -> It
     if 0 < len(pairs) < max(len(first.replies), len(arm.replies)):
         yield f"{name} is compared on the {counted(len(pairs), 'sample')} to which {first_name} replied too."
     if pairs and arm.arm.changes != first.arm.changes and all(one.text == other.text for one, other in pairs):
-        yield f"{name} gave the very same replies as {first_name}. Servers ignore fields that they do not know."
+        yield f"{name} gave exactly the same replies as {first_name}. Servers ignore fields that they do not know."

@@ -19,7 +19,7 @@ from rerail.tools.compare.saved import Measured
 from rerail.tools.logs.source import omissions
 from rerail.tools.status import COULD_NOT, FOUND, NOTHING_FOUND, Conclusion
 
-_TITLES = {FAILED: "Failed", RIGHT: "Right", LIMITED: "Length-limited", STRAYS: "With a stray"}
+_TITLES = {FAILED: "Failed", RIGHT: "Right", LIMITED: "Length-limited", STRAYS: "With a fragment"}
 _SHOWN_EXAMPLES, _SHOWN_WRONG = 3, 10  # of each arm
 _SHOWN_FILES = 3
 _EXAMPLES = 20  # of each arm, in JSON
@@ -91,7 +91,9 @@ def _kinds(arms: Sequence[Figures]) -> Iterator[Block]:
         yield rate_table("Kind", rates)
         if unmet := [kind for kind in kinds if kind not in met]:
             highest = max(arm.rates[unmet[0]].high for arm in measured)
-            yield Sentence(f"Not seen, and so each under {percent(highest)}: {', '.join(unmet)}.", "note")
+            yield Sentence(
+                f"These kinds were not seen, so each has a rate under {percent(highest)}: {', '.join(unmet)}.", "note"
+            )
 
 
 def _parts(facet: str, arms: list[tuple[str, dict[str, Rates]]], measures: Sequence[str]) -> Iterator[Block]:
@@ -135,7 +137,7 @@ def _wrong_answers(arms: Sequence[Figures]) -> Iterator[Block]:
     ]
     if rows:
         yield Table(["Arm", "Prompt", "Expected", "The reply's end"], rows)
-        yield Sentence(f"These are the first {_SHOWN_WRONG} of each arm at most; --format json lists them all.", "note")
+        yield Sentence(f"At most {_SHOWN_WRONG} are shown for each arm. --format json lists them all.", "note")
 
 
 def _wrong_answers_of(arm: Measured) -> list[Json]:

@@ -75,7 +75,7 @@ async def _measure(
         journal = stack.enter_context(saved.journal_of(header, save, fresh=fresh))
         if done := sum(not row.error for row in journal.rows):
             source = save or "an unfinished run of this command"
-            run.warn(f"Took {counted(done, 'reply', 'replies')} from {source}. To start anew, add --fresh.")
+            run.warn(f"Took {counted(done, 'reply', 'replies')} from {source}. To start again, add --fresh.")
         print(*forecast(run.settings, arms), sep="\n", file=sys.stderr)
         advance = stack.enter_context(progress("Replies", run.settings.samples * len(targets), done))
         earlier = len(journal.rows)

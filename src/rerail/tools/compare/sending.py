@@ -1,4 +1,8 @@
-"""Reaches the servers of the live arms, and sends them the workload."""
+"""Reaches the servers of the live arms, and sends them the workload.
+
+An arm is given up after 25 errors in a row. A busy server that sends Retry-After gets that pause, of two minutes at
+most, up to eight times for one request.
+"""
 
 import asyncio
 from collections import Counter
@@ -28,7 +32,7 @@ from rerail.tools.trials.trial import Trial
 ERRORS_IN_A_ROW = 25  # at which an arm is given up
 _MOST_PAUSES, _LONGEST_PAUSE = 8, 120  # for one request that a busy server turns away; seconds
 _ANY_MODEL = "?"
-_OTHER_KEYS = "That goes only to the first server: give another its key as URL,key_env=NAME."
+_OTHER_KEYS = "That key goes only to the first server. Give another its key as URL,key_env=NAME."
 GUARDING = ("stop", "heal")
 
 
@@ -107,7 +111,7 @@ async def _sample(target: Target, workload: Workload, number: int, index: int) -
     try:
         read_request(CHAT, request)
     except MsgspecError:
-        trial = Trial(error="the request's messages, tools or response_format are misshapen")
+        trial = Trial(error="the request's messages, tools or response_format are malformed")
     else:  # a guard does its own cutting, and says at the end of the reply what it did
         trial = await _send_patiently(server, request, cut=workload.settings.cut and arm.mode not in GUARDING)
     prompt, group = workload.at(index)

@@ -1,4 +1,8 @@
-"""What a request is made of, in tokens: which scripts, and how much prose, code and tool calls."""
+"""What a request is made of, in tokens: which scripts, and how much prose, code and tool calls.
+
+A text's tokens are divided between the scripts by the bytes of its letters. Code is text that is fenced or has lines
+shaped like code. Tool definitions count as tool calls, and a tool's result counts as code or prose.
+"""
 
 import hashlib
 import re

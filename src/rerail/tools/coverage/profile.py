@@ -57,6 +57,7 @@ def buckets_that_matter(traffic: Profile) -> list[str]:
 
 
 def gaps(calibration: Profile, traffic: Profile) -> list[Gap]:
+    """Lists what the calibration set lacks. A length is a gap only if it falls short in both requests and tokens."""
     ours, theirs = calibration.shares, traffic.shares
 
     def lacks(facet: str, label: str) -> bool:

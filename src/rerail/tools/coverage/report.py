@@ -11,8 +11,8 @@ from rerail.tools.logs.source import omissions
 from rerail.tools.status import NOTHING_FOUND
 
 CAVEAT = (
-    "Poor coverage is a lead, not a cause. In one public case, recalibrating on agent prompts left the garble as "
-    "it was. To find out, calibrate on the new set and run rerail compare on both builds."
+    "Poor coverage does not prove a cause. In one public case, recalibrating on agent prompts did not cure the "
+    "garble. To find out, calibrate on the new set and run rerail compare on both builds."
 )
 _CHARTS = {"requests": "Requests by length", "length": "Tokens by length", "script": "Script", "content": "Content"}
 _GAPS = {"length": "requests of {} tokens", "script": "{} script", "content": "{}"}
@@ -89,7 +89,9 @@ def _on_the_built(coverage: Coverage, built: Profile, file: Path | None) -> Iter
     if len(unlogged) < len(missing):
         needed = sum(coverage.shortest.get(bucket, 0) for bucket in buckets_that_matter(coverage.traffic))
         yield Sentence(f"One request of each length needs a larger budget: try --tokens {round(needed + 1500, -3)}.")
-    yield Sentence("Keys and passwords in it are masked by pattern, so read it before you share it.", "note")
+    yield Sentence(
+        "Keys and passwords in it are masked, but personal data is not. Read it before you share it.", "note"
+    )
 
 
 def _side_by_side(sets: dict[str, Profile]) -> Iterator[Block]:
@@ -107,10 +109,10 @@ def _side_by_side(sets: dict[str, Profile]) -> Iterator[Block]:
 
 
 def _on_the_counts(coverage: Coverage, tokenizer: str | None) -> Iterator[Block]:
-    estimates = "Token counts are estimates, at four bytes a token. Name the model's with --tokenizer."
+    estimates = "Token counts are estimates, at four bytes per token. For exact counts, give --tokenizer."
     yield Sentence(f"Tokens are counted with {tokenizer}, without a chat template." if tokenizer else estimates, "note")
     if logged := coverage.traffic.logged:
-        yield Sentence(f"The length of {counted(logged, 'request')} of the traffic is the one in the log.", "note")
+        yield Sentence(f"For {counted(logged, 'request')} of the traffic, the length comes from the log.", "note")
     if not any(coverage.traffic.mix):
         yield Sentence("The traffic's logs have no prompt text, so script and content are not compared.", "note")
 

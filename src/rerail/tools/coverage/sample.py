@@ -1,4 +1,9 @@
-"""Drawing a calibration set from traffic, in one pass and in memory that goes with the budget."""
+"""Draws a calibration set from traffic in one pass, with memory in proportion to the budget.
+
+It takes one request of each length that matters, and then fills each length to its share of the traffic's tokens. It
+prefers requests that bring the scripts and the content nearer to the traffic's. No request is cut or taken twice. Two
+turns of one session are taken only if a length would otherwise have none, so a few sessions may not fill the budget.
+"""
 
 import heapq
 from collections import deque

@@ -14,7 +14,7 @@ def counter_for(name: str) -> CountTokens:
         from tokenizers import Tokenizer
     except ImportError:
         raise ToolError(
-            "--tokenizer needs the tokenizers library. Install rerail with its extra [tokenizer]."
+            "--tokenizer needs the tokenizers library. In a clone of rerail, run: pip install '.[tokenizer]'"
         ) from None
     path = Path(name, "tokenizer.json") if Path(name).is_dir() else Path(name)
     is_file = path.exists() or path.suffix == ".json"

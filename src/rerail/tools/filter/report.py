@@ -26,14 +26,19 @@ def report_of(totals: Totals, keep: Path, reject: Path | None) -> Report:
 def _summary(totals: Totals, keep: Path, reject: Path | None) -> Iterator[Block]:
     conclusion, rows = totals.conclusion, counted(totals.rows, "row")
     result = f"{totals.failed:,} of {rows} failed" if totals.failed else f"No failure was seen in {rows}"
+    if totals.bad_examples:
+        result += ", not counting the rejected sides of preference pairs"
     yield Sentence(conclusion.headline(result), "good" if conclusion.status == NOTHING_FOUND else "bad")
     yield Sentence(f"Kept {counted(totals.kept, 'row')} in {keep}.")
     if left_out := totals.rows - totals.kept:
-        where = f"wrote them to {reject}" if reject else "did not write them. To have them, add --reject FILE"
+        where = f"wrote them to {reject}" if reject else "did not write them. To save them, add --reject FILE"
         yield Sentence(f"Left out {counted(left_out, 'row')}, and {where}.")
     if totals.bad_examples:
-        pairs = counted(totals.bad_examples, "kept pair has", "kept pairs have")
-        yield Sentence(f"{pairs} a failure only on the rejected side, which teaches a model to avoid it.", "note")
+        pairs = counted(totals.bad_examples, "preference pair")
+        yield Sentence(
+            f"The kept rows include {pairs} whose rejected side failed. Such a pair is kept because it teaches a model "
+            "to avoid that failure."
+        )
 
 
 def _failures(totals: Totals) -> Iterator[Block]:

@@ -73,14 +73,14 @@ def is_chunk(body: Json, *, stream_is_open: bool) -> bool:
 
 
 def read_request(api: str, body: Json) -> ClientRequest:
-    """Raises a `msgspec.MsgspecError` if the body is misshapen."""
+    """Raises a `msgspec.MsgspecError` if the body is malformed."""
     request = CODECS[api].request(body)
     request.translate(Dialect())
     return request
 
 
 def read_events(reader: Reader, body: Json, *, whole: bool) -> Sequence[Event]:
-    """The events of a whole reply or of one chunk. Raises a `msgspec.MsgspecError` if the body is misshapen."""
+    """The events of a whole reply or of one chunk. Raises a `msgspec.MsgspecError` if the body is malformed."""
     framed = json_line if whole or reader.json_lines else sse
     (frame,) = [reader.whole(framed(body))] if whole else reader.feed(framed(body))
     if frame.unreadable:

@@ -1,4 +1,9 @@
-"""Stretches of an engine's log in which nearly every speculated token was accepted, as happens in a loop."""
+"""Stretches of an engine's log in which nearly every speculated token was accepted, as happens in a loop.
+
+A stretch is marked when at least 97% of 256 or more drafted tokens were accepted, unless the rest of the log is above
+92% too. The engines log the average of a batch, which can hide one looping request. Where SGLang drafts a tree, the
+share is that of the one path that can be accepted, so the log must include the server's start.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -18,7 +23,7 @@ _TYPICAL = 0.7  # a healthy server's acceptance, for as long as this one's is no
 @dataclass
 class Stretch:
     line: int
-    since: str  # as the log spells it
+    since: str  # as the log writes it
     last_line: int = 0
     until: str = ""
     drafted: float = 0

@@ -1,4 +1,8 @@
-"""A reply in, a verdict out."""
+"""Judges one logged reply.
+
+An onset counts characters of the channel's text. In a log of Claude Code or Codex it counts from the start of the block
+on that line, and in a reply that SGLang shortened from the start of that part.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple

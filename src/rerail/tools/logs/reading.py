@@ -1,4 +1,8 @@
-"""Reads files into replies. Whatever cannot be read is noted in the file's `Source`, and the rest is read."""
+"""Reads files into replies. Whatever cannot be read is noted in the file's `Source`, and the rest is read.
+
+A file that can hold no reply is named in the report, but is no doubt. That is a file of requests or scores and, in a
+folder, an empty file, code, an image, or JSON with no string of 120 characters.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -53,7 +57,7 @@ class Logs:
 def why_nothing(source: Source, unknown_fields: list[str]) -> str:
     if unknown_fields:
         fields = ", ".join(unknown_fields[:20])
-        return f"No reply was found in its records, which have the fields {fields}. Name it with --field text=NAME."
+        return f"No reply was found among the fields {fields}. Name the reply's field with --field text=NAME."
     if any(reason == NOT_UTF8 for _, reason in source.skips):
         return FILE_NOT_UTF8
     if source.skips:

@@ -98,6 +98,6 @@ def omissions(sources: Sequence[Source]) -> Iterator[Block]:
         yield Sentence(f"{counted(len(unread) - _SHOWN, 'more file')} could not be read; --format json names them.")
     if skipped := sum(source.skipped for source in sources):
         rows = [[f"{source.name}:{line}", reason] for source in sources for line, reason in source.skips]
-        which = f", first these {_SHOWN}" if skipped > _SHOWN else ""
+        which = f". These are the first {_SHOWN}" if skipped > _SHOWN else ""
         yield Sentence(f"Skipped {counted(skipped, 'line')}{which}.")
         yield Table(["Where", "Why"], rows[:_SHOWN])

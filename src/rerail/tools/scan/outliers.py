@@ -1,4 +1,8 @@
-"""Finds the groups of replies that fail more often than chance would explain."""
+"""Finds the groups of replies that fail more often than chance would explain.
+
+A group is named only if it has three failures or more, at 1.5 times the rate of the other replies, and Fisher's exact
+test gives p ≤ 0.05 after Bonferroni's correction for every comparison that was made.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -46,6 +50,6 @@ def _sentence(contrast: _Contrast, failures: int) -> str:
     _, words, inside, outside = contrast
     how_many = f"All {failures:,}" if inside.failures == failures else f"{inside.failures:,} of the {failures:,}"
     return (
-        f"{how_many} are {words}: {percent(inside.value)} of {inside.replies:,} such replies failed, "
+        f"{how_many} failures are {words}: {percent(inside.value)} of {inside.replies:,} such replies failed, "
         f"against {percent(outside.value)} of {outside.replies:,} others."
     )

@@ -52,7 +52,7 @@ def _summary(tally: Tally, sentences: list[str]) -> Iterator[Block]:
         yield Sentence(f"The guard recorded {counted(tally.incidents, 'incident')}.", "bad")
         yield Sentence("A file of incidents has no healthy replies, so it gives no rate.")
     if stretches := sum(len(source.stretches) for source in tally.sources):
-        yield Sentence(f"Draft acceptance looks like a loop in {counted(stretches, 'stretch', 'stretches')}.", "bad")
+        yield Sentence(f"Draft acceptance looks like a loop in {counted(stretches, 'interval')}.", "bad")
     yield from map(Sentence, sentences)
     if limit.failures:
         yield Sentence(
@@ -62,9 +62,9 @@ def _summary(tally: Tally, sentences: list[str]) -> Iterator[Block]:
     elif limit.replies:
         yield Sentence(f"Of {ended} with a known ending, none hit the token limit.")
     if tally.wasted_tokens:
-        yield Sentence(f"About {counted(tally.wasted_tokens, 'token')} went to waste after the onsets.")
+        yield Sentence(f"About {counted(tally.wasted_tokens, 'token')} went to waste after the text had gone bad.")
     if times := sorted(f"{finding.time:%Y-%m-%d %H:%M}" for finding in tally.findings if finding.time):
-        span = f"The first was at {times[0]} and the last at {times[-1]}" if times[0] != times[-1] else ""
+        span = f"The first failure was at {times[0]} and the last at {times[-1]}" if times[0] != times[-1] else ""
         yield Sentence(f"{span or 'It happened at ' + times[0]} UTC.")
     formats = Counter(source.format for source in tally.sources if source.format)
     names = "; ".join(name for name, _ in formats.most_common())
@@ -79,7 +79,7 @@ def _summary(tally: Tally, sentences: list[str]) -> Iterator[Block]:
 
 def _failures(findings: list[Finding]) -> Iterator[Block]:
     if len(findings) > _SHOWN_FINDINGS:
-        yield Sentence(f"The first {_SHOWN_FINDINGS} of {len(findings):,}; --format json lists them all.", "note")
+        yield Sentence(f"These are the first {_SHOWN_FINDINGS} of {len(findings):,}. --format json lists all.", "note")
     for finding in findings[:_SHOWN_FINDINGS]:
         title = f"{finding.source}:{finding.line}: {finding.kind} in {finding.channel}"
         detail = "; ".join(filter(None, [finding.reason, ", ".join(_circumstances(finding))]))
@@ -118,7 +118,7 @@ def _rates(tally: Tally) -> Iterator[Block]:
                 yield Sentence(f"{counted(left_out, 'reply is', 'replies are')} in none of these rows.", "note")
         if facet is LENGTH and tally.estimated_lengths:
             lengths = counted(tally.estimated_lengths, "length is", "lengths are")
-            yield Sentence(f"{lengths} estimated from the text, for want of a count in the log.", "note")
+            yield Sentence(f"{lengths} estimated from the text, because the log has no count.", "note")
 
 
 def _strays(tally: Tally) -> Iterator[Block]:
@@ -130,7 +130,7 @@ def _strays(tally: Tally) -> Iterator[Block]:
     rows = [[f"{source}:{stray.line}", stray.excerpt] for source, stray in tally.strays[:_SHOWN_STRAYS]]
     yield Table(["Where", "Text"], rows)
     if len(by_length := LENGTH.sorted(tally.strays_by_length)) > 1:
-        yield rate_table(LENGTH.title, by_length, counting="With a stray")
+        yield rate_table(LENGTH.title, by_length, counting="With a fragment")
 
 
 def _drafts(tally: Tally) -> Iterator[Block]:
@@ -145,10 +145,10 @@ def _drafts(tally: Tally) -> Iterator[Block]:
         for stretch in source.stretches
     ]
     if rows:
-        yield Sentence("A looping model accepts nearly every draft. So does one that copies a file: check the replies.")
+        yield Sentence("Nearly every draft is accepted in a loop, but also when a file is copied. Check the replies.")
         yield Table(["Where", "When", "Accepted", "Elsewhere"], rows[:_SHOWN_ROWS])
     elif readings := sum(source.draft_readings for source in tally.sources):
-        yield Sentence(f"Nothing in {counted(readings, 'reading')} looks like a loop.")
+        yield Sentence(f"Nothing in {counted(readings, 'line')} of draft statistics looks like a loop.")
 
 
 def _data(tally: Tally, sentences: list[str]) -> Json:

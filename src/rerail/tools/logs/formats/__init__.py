@@ -1,4 +1,13 @@
-"""Turns records into replies. The first format that matches a record reads it, so a file may mix them."""
+"""Turns records into replies. The first format that matches a record reads it, so a file may mix them.
+
+The readers were checked against the output of these programs:
+
+    Claude Code 2.1.358, Codex 0.177.3, lm-evaluation-harness 0.4.13, LiteLLM 1.114.2, Inspect 0.3.298,
+    llama.cpp b9222, Ollama 0.24.0, vLLM 0.35.0 and SGLang 1.0.1.
+
+Those of OpenHands, aider, opencode, Open WebUI, promptfoo, HELM and OpenTelemetry's `gen_ai.completion.N` were checked
+against public files. The others, which docs/scan.md marks, were checked only against samples written for the tests.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -138,6 +147,6 @@ class Formats:
                 source.unanswered += reply.passages is None
                 yield reply
         except msgspec.MsgspecError:
-            source.skip(self._line, f"misshapen for {format and format.name}")
+            source.skip(self._line, f"malformed for {format and format.name}")
         except RecursionError:
             source.skip(self._line, TOO_DEEP)

@@ -1,4 +1,8 @@
-"""What evaluation harnesses and serving benchmarks write."""
+"""What evaluation harnesses and serving benchmarks write.
+
+lm-evaluation-harness repeats a generation for each filter, and it is counted once. Reasoning that its `think_end_token`
+removed is not in the file. Some of simple-evals' evaluations save only the extracted answer.
+"""
 
 import re
 from collections.abc import Iterator

@@ -62,7 +62,7 @@ class Fields:
         for option in options:
             name, path = match.groups() if (match := re.fullmatch(r"(\w+)=(.*)", option)) else ("text", option)
             if name not in USUAL_NAMES or not path:
-                raise ToolError(f"--field {option} is not NAME=PATH, with one of the names {', '.join(USUAL_NAMES)}.")
+                raise ToolError(f"--field {option} must be NAME=PATH, where NAME is one of {', '.join(USUAL_NAMES)}.")
             self.named[name] = path
 
     def are_in(self, columns: list[str]) -> bool:

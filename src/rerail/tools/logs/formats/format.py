@@ -6,7 +6,7 @@ from rerail.tools.logs.values import as_id, count_of
 
 
 class Format:
-    """Reads the records of one file that are in one format. A misshapen one raises a `msgspec.MsgspecError`."""
+    """Reads the records of one file that are in one format. A malformed one raises a `msgspec.MsgspecError`."""
 
     name: str
     mark = ""  # a field that only its records have

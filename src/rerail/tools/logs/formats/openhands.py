@@ -1,4 +1,8 @@
-"""OpenHands: the trajectories of version 0, and the events of its SDK."""
+"""OpenHands: the trajectories of version 0, and the events of its SDK.
+
+A reply is one action of the agent, or all the calls of one response. Where each event is a file of its own, it is
+judged without its prompt.
+"""
 
 from collections.abc import Iterator
 

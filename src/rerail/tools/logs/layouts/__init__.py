@@ -1,4 +1,9 @@
-"""Cuts a file into records. Its opening decides how, and its name counts only when nothing else does."""
+"""Cuts a file into records. Its opening decides how, and its name counts only when nothing else does.
+
+JSON lines, CSV, Parquet and server logs are streamed. A line, a JSON document or a plain text is held in memory. In a
+folder, only `.txt`, `.md`, `.out` and files with no suffix are taken for plain text. A gzip file that is cut off loses
+its last block too, which `zcat FILE | rerail scan` can still read.
+"""
 
 import io
 import re

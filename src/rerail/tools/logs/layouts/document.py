@@ -38,7 +38,7 @@ def read(text: str, source: Source) -> Iterator[tuple[int, object]]:
         except (ValueError, RecursionError) as error:
             source.skip(line, TOO_DEEP if isinstance(error, RecursionError) else "invalid JSON")
             if source.skipped > _MOST_BROKEN:
-                raise Unreadable(f"Over {_MOST_BROKEN} elements are bad, so it was read to line {line}.") from None
+                raise Unreadable(f"Over {_MOST_BROKEN} elements are broken, so reading ended at line {line}.") from None
             end = _next_sibling(text, start)
             continue
         if is_utf8(raw := text[start:end]):

@@ -22,7 +22,7 @@ def opened(file: File) -> Iterator[Any]:
         from pyarrow import ArrowException
         from pyarrow.parquet import ParquetFile
     except ImportError:
-        raise Unreadable("Parquet needs PyArrow. Install rerail with its extra [parquet].") from None
+        raise Unreadable("Parquet needs PyArrow. In a clone of rerail, run: pip install '.[parquet]'") from None
     if not file.size:
         raise Unreadable("Parquet cannot be read from a pipe. Give its path.")
     try:

@@ -1,4 +1,7 @@
-"""CSV, with any of the usual delimiters and with titles above the header."""
+"""CSV, with any of the usual delimiters and with titles above the header.
+
+A row whose quote is not closed within 16 MB costs only its first line. Blank rows and repeated headers are ignored.
+"""
 
 import csv
 import re
