@@ -9,6 +9,7 @@ import torch
 
 from rerail.lab.engine.fault import EngineState, Fault
 from rerail.lab.engine.ledger import Ledger
+from rerail.lab.engine.logprobs import logprobs_of
 from rerail.lab.engine.pages import Pages, pages_for
 from rerail.lab.engine.runner import Piece, Runner
 from rerail.lab.engine.sequence import Draft, Finish, Sequence
@@ -78,7 +79,7 @@ class Engine:
             return []
         tokens = []
         for piece, logits in zip(pieces, self.runner.run(pieces), strict=True):
-            tokens += self._advance(piece, logits)
+            tokens += self._advance(piece, self._score_prompt(piece.sequence, logits))
         for fault in self.faults:
             fault.after_step(self._state)
         for sequence in self.running:
@@ -112,9 +113,20 @@ class Engine:
     def _next_piece(self, sequence: Sequence) -> Piece:
         if not sequence.output:
             end = sequence.computed + self._chunk
-            return Piece(sequence, sequence.prompt[sequence.computed : end], int(end >= len(sequence.prompt)))
+            chunk = sequence.prompt[sequence.computed : end]
+            wanted = int(end >= len(sequence.prompt)) if sequence.prompt_top is None else len(chunk)
+            return Piece(sequence, chunk, wanted)
         draft = [] if sequence.forced else [token for fault in self.faults for token in fault.draft(sequence)]
         return Piece(sequence, [sequence.output[-1], *draft], 1 + len(draft))
+
+    def _score_prompt(self, sequence: Sequence, logits: torch.Tensor) -> torch.Tensor:
+        """Notes the logprobs of the prompt's tokens, if they are wanted, and returns the rows that come after them."""
+        if sequence.prompt_top is None or sequence.output:
+            return logits
+        following = sequence.prompt[sequence.computed + 1 :][: len(logits)]
+        for token, row in zip(following, logits, strict=False):
+            sequence.prompt_logprobs.append(logprobs_of(token, row, sequence.prompt_top))
+        return logits[len(following) :]
 
     def _advance(self, piece: Piece, logits: torch.Tensor) -> list[Token]:
         """Takes a token from each row of logits, for as long as it is the draft's next."""

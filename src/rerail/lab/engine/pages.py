@@ -30,7 +30,8 @@ class Pages:
     def admit(self, sequence: Sequence) -> None:
         """Gives it its longest cached prefix, and new pages for all that it may write, so that it never has to wait."""
         # The last token of the prompt is always computed, for its logits.
-        for digest in _digests(sequence, len(sequence.prompt) - 1):
+        # Prompt logprobs need the logits of every token, so as in vLLM such a request reads no cached prefix.
+        for digest in _digests(sequence, len(sequence.prompt) - 1 if sequence.prompt_top is None else 0):
             if (page := self._by_digest.get(digest)) is None:
                 break
             self._free.pop(page, None)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import torch
 
+from rerail.lab.engine.logprobs import Logprob
 from rerail.lab.engine.sampling import Sampling, adjusted, draw
 
 Finish = Literal["stop", "length"]
@@ -24,8 +25,10 @@ class Sequence:
     name: str = ""
     salt: str = ""  # only sequences with the same one share cached pages
     forced: list[int] | None = None  # the output, if it is not to be sampled
+    prompt_top: int | None = None  # how many alternatives each prompt logprob has, or None for no prompt logprobs
 
     output: list[int] = field(default_factory=list)  # with the token that stopped it
+    prompt_logprobs: list[list[Logprob]] = field(default_factory=list)  # from the second token on
     finish: Finish | None = None
     drafts: list[Draft] = field(default_factory=list)
     cached: int = 0  # tokens of the prompt that were found in the prefix cache

@@ -64,13 +64,17 @@ class Server:
     async def _answer(
         self, request: web.Request, body: Json, kind: type[Choice], prompts: list[list[int]], top: int | None
     ) -> web.StreamResponse:
-        options, sampling = read(body, Options), read(body, Sampling)
+        options = read(body, Options)
+        only_echo = options.echo and body.get("max_tokens") == 0  # vLLM then generates one token, and hides it
+        sampling = read(body | {"max_tokens": 1} if only_echo else body, Sampling)
+        prompt_top = top if options.echo and options.prompt_logprobs is None else options.prompt_logprobs
         id = f"{kind.prefix}-{uuid.uuid4().hex[:16]}"
         choices = []
         for index, prompt in enumerate(prompt for prompt in prompts for _ in range(options.n)):
             name = f"{id}-{index}" if index else id
             sequence = Sequence(prompt, nth(sampling, index % options.n), name, options.cache_salt)
-            choices.append(kind(index, sequence, self._model.tokenizer, options, top))
+            sequence.prompt_top = prompt_top
+            choices.append(kind(index, sequence, self._model.tokenizer, options, top, only_echo=only_echo))
         reply = Reply(id, self._model.name, choices, options)
         with self.driver.running([choice.sequence for choice in choices]) as tokens:
             try:

@@ -11,8 +11,8 @@ from rerail.lab.errors import LabError
 T = TypeVar("T")
 
 # To ignore these would give a reply of the wrong shape.
-_UNSUPPORTED = ("echo", "suffix", "use_beam_search", "structured_outputs", "allowed_token_ids", "bad_words")
-_ONLY_BY_DEFAULT = {"prompt_logprobs": None, "response_format": {"type": "text"}}
+_UNSUPPORTED = ("suffix", "use_beam_search", "structured_outputs", "allowed_token_ids", "bad_words")
+_ONLY_BY_DEFAULT = {"response_format": {"type": "text"}}
 _MOST_STOPS, _MOST_CHOICES, _MOST_LOGPROBS = 4, 64, 20
 
 Alternatives = Annotated[int, Meta(ge=0, le=_MOST_LOGPROBS)]
@@ -33,6 +33,8 @@ class Options(Struct, kw_only=True):
     stop: Text | Annotated[list[Text], Meta(max_length=_MOST_STOPS)] = []
     include_stop_str_in_output: bool = False
     skip_special_tokens: bool = True
+    echo: bool = False
+    prompt_logprobs: Alternatives | None = None
     return_token_ids: bool = False
     return_tokens_as_token_ids: bool = False
     cache_salt: str = ""
@@ -40,6 +42,10 @@ class Options(Struct, kw_only=True):
     def __post_init__(self) -> None:
         if self.stream_options and not self.stream:
             raise ValueError("Stream options can only be defined when `stream=True`.")
+        if self.stream and self.prompt_logprobs:
+            raise ValueError("`prompt_logprobs` are not available when `stream=True`.")
+        if self.stream and self.echo:
+            raise ValueError("The lab does not support `echo` in a stream. Leave out one of them.")
 
 
 class Chat(Struct, kw_only=True):
@@ -51,8 +57,11 @@ class Chat(Struct, kw_only=True):
     chat_template_kwargs: dict[str, Any] = {}
     logprobs: bool = False
     top_logprobs: Alternatives = 0
+    echo: bool = False
 
     def __post_init__(self) -> None:
+        if self.echo:
+            raise ValueError("The lab supports `echo` only for completions. Leave it out.")
         if self.add_generation_prompt and self.continue_final_message:
             raise ValueError("Cannot set both `continue_final_message` and `add_generation_prompt` to True.")
         if self.top_logprobs and not self.logprobs:

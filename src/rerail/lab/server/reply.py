@@ -11,7 +11,7 @@ from rerail.guard.wire.events import Json
 from rerail.guard.wire.framing import DONE, sse
 from rerail.guard.wire.request import given
 from rerail.lab.engine.engine import Token
-from rerail.lab.server.choice import Choice
+from rerail.lab.server.choice import ChatChoice, Choice
 from rerail.lab.server.protocol import Options, StreamOptions
 
 
@@ -25,14 +25,14 @@ class Reply:
         async for _ in self._advanced(tokens):
             pass
         choices = [choice.as_json(choice.steps) for choice in self._choices]
-        return json_response(self._head | {"choices": choices, "usage": self._total()})
+        return json_response(self._head | {"choices": choices, "usage": self._total()} | self._about_prompt())
 
     async def stream(self, tokens: asyncio.Queue[Token], request: web.Request) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
         wanted = self._options.stream_options or StreamOptions()
 
-        async def send(choices: list[Json], usage: Json | None) -> None:
-            await response.write(sse(self._head | given(choices=choices, usage=usage)))
+        async def send(choices: list[Json], usage: Json | None, **more: object) -> None:
+            await response.write(sse(self._head | given(choices=choices, usage=usage, **more)))
 
         def running(choice: Choice) -> Json | None:
             if wanted.include_usage and wanted.continuous_usage_stats:
@@ -42,7 +42,7 @@ class Reply:
         await response.prepare(request)
         for choice in self._choices:
             if opening := choice.opening():
-                await send([opening], running(choice))
+                await send([opening], running(choice), **self._about_prompt())
         async for choice in self._advanced(tokens):
             await send([choice.as_json(choice.steps[-1:])], running(choice))
         if wanted.include_usage:
@@ -59,6 +59,10 @@ class Reply:
                 if choice.finish:
                     del unfinished[token.sequence]
                 yield choice
+
+    def _about_prompt(self) -> Json:
+        """A chat has one prompt, so this stands beside its choices. A completion has it in each choice."""
+        return self._choices[0].about_prompt() if isinstance(self._choices[0], ChatChoice) else {}
 
     def _total(self) -> Json:
         prompts = [choice.sequence for choice in self._choices[:: self._options.n]]
