@@ -23,7 +23,14 @@ SALAD = {"max_tokens": 500, "temperature": 1.3, "top_k": -1, "top_p": 1, "min_p"
 SCENES = [
     ("Loop", "4-bit weights", ["Q4_0"], "Write a long poem about the ocean.", {"temperature": 0.3}, "healed"),
     ("Garble", "sampling with no cut-off", ["Q8_0"], "What is the capital of Italy?", SALAD, "healed"),
-    ("Runaway", "the server does not stop at the end of the turn", [*NO_STOP, "--special"], "Hi", {"max_tokens": 200}, "stopped"),
+    (
+        "Runaway",
+        "the server does not stop at the end of the turn",
+        [*NO_STOP, "--special"],
+        "Hi",
+        {"max_tokens": 200},
+        "stopped",
+    ),
     ("Leak", "special tokens are shown", ["Q8_0", "--special"], "Name the capital of France.", {}, "cleaned"),
 ]
 

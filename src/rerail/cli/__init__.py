@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from rerail.cli.audit import audit
 from rerail.cli.compare import compare
 from rerail.cli.coverage import coverage
 from rerail.cli.demo import demo
@@ -29,6 +30,7 @@ app.command("filter")(filter_rows)
 app.command()(incidents)
 app.command()(coverage)
 app.command()(doctor)
+app.command()(audit)
 app.command()(compare)
 app.add_typer(lab, name="lab")
 

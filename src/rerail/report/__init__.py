@@ -1,6 +1,6 @@
 """Rates, intervals and the four output formats, for every command that reports. Importing it loads nothing heavy."""
 
-from rerail.report.document import Block, Command, Excerpt, Heading, Report, Sentence, Table, rate_table, sections
+from rerail.report.document import Block, Command, Excerpt, Heading, Plot, Report, Sentence, Table, rate_table, sections
 from rerail.report.formats import Format, render
 from rerail.report.lengths import BUCKETS, bucket_of
 from rerail.report.rates import Rate
@@ -13,6 +13,7 @@ __all__ = [
     "Excerpt",
     "Format",
     "Heading",
+    "Plot",
     "Rate",
     "Report",
     "Sentence",

@@ -24,13 +24,22 @@ class Sentence:
 
 
 @dataclass(frozen=True)
+class Plot:
+    """A table's figures on a logarithmic scale, with a line at a limit. Each column after the first is a series."""
+
+    points: Sequence[Sequence[float | None]]  # for each row, one of each series
+    limit: float
+
+
+@dataclass(frozen=True)
 class Table:
-    """In HTML, each row ends in a bar that shows either its `spans` or its `shares`."""
+    """In HTML, each row ends in a bar that shows either its `spans` or its `shares`, and a `plot` stands above."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[str | int | None]]
     spans: Sequence[tuple[float, float, float, bool]] = ()  # a value, its two bounds, and whether it is alarming
     shares: Sequence[Sequence[float]] = ()  # one for each column after the first
+    plot: Plot | None = None
 
     @property
     def cells(self) -> list[list[str]]:
@@ -51,6 +60,7 @@ class Excerpt:
     detail: str
     before: str
     after: str
+    shades: Sequence[tuple[str, float]] = ()  # for HTML, the same text in pieces that are coloured from 0 to 1
 
 
 @dataclass(frozen=True)

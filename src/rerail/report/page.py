@@ -39,12 +39,24 @@ def _block(block: Block) -> str:
     if isinstance(block, Sentence):
         return f'<p class="{block.tone}">{_escaped(block.text)}</p>'
     if isinstance(block, Excerpt):
-        before, after = (_escaped(text, keep=_LAYOUT) for text in (block.before, block.after))
-        quote = f"<pre><span>{before}</span><mark>{after}</mark></pre>" if before or after else ""
-        return f"<article><h3>{_escaped(block.title)}</h3><p>{_escaped(block.detail)}</p>{quote}</article>"
+        return f"<article><h3>{_escaped(block.title)}</h3><p>{_escaped(block.detail)}</p>{_quote(block)}</article>"
     if isinstance(block, Command):
         return f"<pre><code>{_escaped(block.text, keep=_LAYOUT)}</code></pre>"
+    if block.plot:
+        labels = [_escaped(cells[0]) for cells in block.cells]
+        return f"<figure>{charts.plot(block.plot, labels)}{_caption(block)}</figure>{_table(block)}"
     return f"<figure>{_table(block)}{_caption(block)}</figure>" if block.spans or block.shares else _table(block)
+
+
+def _quote(excerpt: Excerpt) -> str:
+    if excerpt.shades:
+        pieces = (
+            f'<span class="shaded" style="--shade: {shade:.0%}">{_escaped(text, keep=_LAYOUT)}</span>'
+            for text, shade in excerpt.shades
+        )
+        return f"<pre>{''.join(pieces)}</pre>"
+    before, after = (_escaped(text, keep=_LAYOUT) for text in (excerpt.before, excerpt.after))
+    return f"<pre><span>{before}</span><mark>{after}</mark></pre>" if before or after else ""
 
 
 def _table(table: Table) -> str:

@@ -1,9 +1,11 @@
 """A server under trial."""
 
+import os
 from dataclasses import dataclass
 from time import monotonic
 
 import aiohttp
+import jmespath
 
 from rerail.guard.engines.engine import Engine, Outgoing
 from rerail.guard.headers import MODE, bearer
@@ -20,6 +22,7 @@ from rerail.tools.trials.trial import Trial
 
 CANCELLED = "cancelled"
 SILENCE_SECONDS = 600
+ANY_LENGTH = 2**31  # tokens
 _NAMED_MODELS = 8
 _USUAL_PAUSE = 5  # seconds, where Retry-After is a date or a fraction
 
@@ -30,6 +33,16 @@ class Server:
     engine: Engine
     model: str
     sensitivity: str = "normal"
+
+    async def context_length(self) -> int:
+        """The tokens that the model's context holds, if the server says. Ollama says so once the model is loaded."""
+        path, key = ("/api/ps", "models") if self.engine.name == "ollama" else ("/v1/models", "data")
+        listed = (await self.client.ask(path)).json.get(key)
+        for entry in listed if isinstance(listed, list) else ():
+            if isinstance(entry, dict) and str(entry.get("id") or entry.get("name")).startswith(self.model):
+                size = jmespath.search("max_model_len || context_length || meta.n_ctx", entry)
+                return size if size and isinstance(size, int) else ANY_LENGTH
+        return ANY_LENGTH
 
     async def send(
         self, body: Json, path: str = CHAT, *, cut: bool = True, whole: bool = False, cancel_after: int | None = None
@@ -50,7 +63,7 @@ class Server:
             async with await self.client.post(path, outgoing.body, timeout=timeout) as reply:
                 if (status := reply.status) != 200:
                     trial.keep_note(await reply.read())
-                    error = f"status {status}: {_complaint(await reply.text(errors='replace'))}"
+                    error = f"status {status}: {complaint(await reply.text(errors='replace'))}"
                     if status in (429, 503) and (pause := reply.headers.get("Retry-After")):
                         retry_after = int(pause) if pause.isdecimal() else _USUAL_PAUSE
                 elif reply.content_type == "application/json":
@@ -75,10 +88,7 @@ async def connect(
     session: aiohttp.ClientSession, url: str, model: str | None = None, key: str | None = None, mode: Mode = "off"
 ) -> Server:
     """`mode` is for a guard that may stand in front of the server."""
-    try:
-        client = Client(session, base_url(url), bearer(key) | {MODE: mode})
-    except ValueError as error:
-        raise ToolError(f"Cannot use that URL: {error}.") from None
+    client = client_for(session, url, key, mode)
     engine = await client.identify()
     if engine is None:
         raise _why_not(client, (await client.ask("/v1/models")).status)
@@ -86,6 +96,29 @@ async def connect(
         listed = ", ".join(engine.models[:_NAMED_MODELS])
         raise ToolError(f"{client.url} has several models. Choose one with --model, such as {listed}.")
     return Server(client, engine, model or next(iter(engine.models), ""))
+
+
+async def connect_peer(server: Server, url: str, key_variable: str) -> Server:
+    """Connects to a second server, for the same model if it has that. Its key is in that environment variable."""
+    session, key = server.client.session, os.environ.get(key_variable)
+    try:
+        return await connect(session, url, await if_served(client_for(session, url, key), server.model), key)
+    except KeyRefused as error:
+        raise KeyRefused(str(error).replace("RERAIL_API_KEY", key_variable)) from None
+
+
+def client_for(session: aiohttp.ClientSession, url: str, key: str | None, mode: Mode = "off") -> Client:
+    try:
+        return Client(session, base_url(url), bearer(key) | {MODE: mode})
+    except ValueError as error:
+        raise ToolError(f"Cannot use that URL: {error}.") from None
+
+
+async def if_served(client: Client, model: object) -> str | None:
+    """Returns the model's name if the server has it."""
+    if not isinstance(model, str) or not (engine := await client.identify()):
+        return None
+    return model if not engine.models or {model, f"{model}:latest"} & {*engine.models} else None
 
 
 def _why_not(client: Client, status: int) -> ToolError:
@@ -96,6 +129,7 @@ def _why_not(client: Client, status: int) -> ToolError:
     return ToolError(f"Nothing answers at {client.url}. Check that the server runs there.")
 
 
-def _complaint(text: str) -> str:
+def complaint(text: str) -> str:
+    """Finds the message in the body of an error."""
     body = Answer(200, text).json
     return Error.of(body.get("error") or body).message if body.keys() & {"error", "message"} else text

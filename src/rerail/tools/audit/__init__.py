@@ -1,0 +1,1 @@
+"""`rerail audit`: lets a server generate, scores the same tokens again, and compares the probabilities."""
