@@ -3,6 +3,7 @@ import random
 
 import openai
 import pytest
+import torch
 from prometheus_client.parser import text_string_to_metric_families
 
 from rerail.guard.engines.drafts import Drafts
@@ -204,6 +205,24 @@ async def test_no_body_breaks_the_engine(http, url, post):
             assert response.status in (200, 400), body
             await response.read()
     assert await post(max_tokens=1)
+
+
+async def test_prompt_logprobs_are_transformers_own_and_read_no_cache(post, llama):
+    prompt = llama.encode("Many words make a prompt of several chunks. " * 14)
+    logprobs = llama.network(torch.tensor([prompt])).logits[0].log_softmax(1)
+    expected = pytest.approx([float(row[token]) for row, token in zip(logprobs, prompt[1:], strict=False)], abs=1e-3)
+    await post("/v1/completions", prompt=prompt, max_tokens=1)
+    scored = await post("/v1/completions", prompt=prompt, max_tokens=1, prompt_logprobs=2, return_token_ids=True)
+    (choice,), cached = scored["choices"], scored["usage"]["prompt_tokens_details"]["cached_tokens"]
+    first, *rows = choice["prompt_logprobs"]
+    assert (first, cached, choice["prompt_token_ids"]) == (None, 0, prompt)
+    assert [row[str(token)]["logprob"] for row, token in zip(rows, prompt[1:], strict=True)] == expected
+    assert all({1, 2} <= {entry["rank"] for entry in row.values()} for row in rows)
+
+    (echoed,) = (await post("/v1/completions", prompt=prompt, max_tokens=0, echo=True, logprobs=1))["choices"]
+    assert echoed["text"] == llama.tokenizer.decode(prompt) and echoed["logprobs"]["token_logprobs"][1:] == expected
+    chat = await post(max_tokens=1, prompt_logprobs=0, return_token_ids=True)
+    assert chat["prompt_token_ids"] == llama.chat(HELLO) and len(chat["prompt_logprobs"]) == len(llama.chat(HELLO))
 
 
 def test_text_in_pieces_is_the_text_up_to_its_stop(llama):

@@ -1,4 +1,5 @@
 import math
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,6 +13,8 @@ from rerail.cli.output import FormatOption, OutputOption, emit, protect
 if TYPE_CHECKING:
     from rerail.tools.audit.result import Result
     from rerail.tools.audit.run import Settings
+
+_KEY = "RERAIL_REFERENCE_KEY"
 
 
 def audit(
@@ -86,7 +89,7 @@ async def _run(url: str, model: str | None, key: str | None, reference: str | No
 
     async with new_session() as session:
         server = await connect(session, url, model, key)
-        scorer = await connect_peer(server, reference, "RERAIL_REFERENCE_KEY") if reference else None
+        scorer = await connect_peer(server, reference, os.environ.get(_KEY), _KEY) if reference else None
         running = Audit(server, scorer, settings)
         with progress_in_time(settings.budget) as running.on_progress, suppress(asyncio.CancelledError):
             await running.run()  # after Ctrl-C, the replies so far are reported

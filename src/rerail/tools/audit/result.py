@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rerail.report import counted
+from rerail.report import Rate, counted
 from rerail.tools.audit.drift import Drift, drift_of, drifts_alone, onset, severity
 from rerail.tools.audit.reply import Reply
 from rerail.tools.audit.sampler import Bias, biases
@@ -69,6 +69,15 @@ class Result:
         return onset([reply for reply in replies if severity(reply) > self.limit], self.limit)
 
     @property
+    def drifted(self) -> Rate:
+        """How many replies show the drift each by itself, by their probabilities or by their draws."""
+        shows = [
+            severity(reply) > self.limit or (self.checks_sampler and any(bias.is_shown for bias in biases([reply])))
+            for reply in self.replies
+        ]
+        return Rate(sum(shows), len(shows))
+
+    @property
     def conclusion(self) -> Conclusion:
         found = bool(self.place) or any(bias.is_shown for bias in self.sampler)
         doubts = doubts_about(self.sources, ())
@@ -85,6 +94,8 @@ class Result:
         drifts = self.by_condition
         if self.obstacle:
             yield "this server cannot be checked in full"
+        elif self.errors and not self.replies:
+            yield "the server gave no logprobs that could be compared"
         elif self.drift.tokens < _FEWEST_TOKENS or any(drift.replies < 2 for drift in drifts.values()):
             yield "they are too few to test every condition"
         elif unsure := [condition for condition, drift in drifts.items() if not drift.is_below(self.limit)]:

@@ -20,6 +20,7 @@ from rerail.tools.trials.server import Server
 SAMPLES = 48
 _CONTEXT = 2048  # tokens, of the longest built-in prompt
 _FILLED = 0.7  # of the server's context, since the lengths of prompts are estimates
+_ERRORS_TO_GIVE_UP = 3  # before any reply
 _STAGGER = 0.1  # of the time that a reply takes, between the starts of requests under load
 _PROBE_TEXT = "Hello, world! It's 3.14159 × 1000 = 3141.59.\n\n    def größe(self):\treturn '你好' # мир 🙂"
 _PROBE_CHAT = {"messages": [{"role": "user", "content": "Hello."}]}
@@ -105,6 +106,8 @@ class Audit:
 
     async def _send(self, round: Round) -> None:
         for sample in round.alone:
+            if not self.result.replies and len(self.result.errors) >= _ERRORS_TO_GIVE_UP:
+                return
             self.on_progress("Replies that run alone", len(self.result.replies))
             await self._score(sample, await self._generate(sample))
         self.on_progress("Replies under load", len(self.result.replies))

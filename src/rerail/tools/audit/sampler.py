@@ -6,13 +6,18 @@ interval stays valid although each draw depends on those before it, and however 
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from rerail.tools.audit.reply import TOP, Key, Reply, Top
 
+_LIKELIEST = "The likeliest tokens"
+_UNLIKELY = f"Tokens outside the {TOP} likeliest"
+REPEATING = "Tokens that repeat the context"
 _ALPHA = 0.01
 _TOLERATED = 1.1  # a factor that rounding may cause
 _SHIFTS = np.linspace(-8, 8, 641)  # logarithms of the factor
@@ -38,49 +43,31 @@ class Bias(NamedTuple):
         return self.low > _TOLERATED or self.high < 1 / _TOLERATED
 
 
-def _likeliest(before: list[Key], top: Top, key: Key) -> Draw:
-    best = max(top, key=top.__getitem__)
-    return Draw(math.exp(top[best]), key == best)
-
-
-def _unlikely(before: list[Key], top: Top, key: Key) -> Draw:
-    return Draw(1 - sum(map(math.exp, top.values())), key not in top)
-
-
-def _repeating(before: list[Key], top: Top, key: Key) -> Draw | None:
-    """The token that an n-gram drafter would propose: what came after the last two tokens when they last occurred."""
-    last = before[-2:]
-    draft = next((before[at] for at in range(len(before) - 1, 1, -1) if before[at - 2 : at] == last), None)
-    return Draw(math.exp(top[draft]), key == draft) if draft in top else None
-
-
-REPEATING = "Tokens that repeat the context"
-_KINDS: dict[str, Callable[[list[Key], Top, Key], Draw | None]] = {
-    "The likeliest tokens": _likeliest,
-    f"Tokens outside the {TOP} likeliest": _unlikely,
-    REPEATING: _repeating,
-}
-
-
 def biases(replies: Iterable[Reply]) -> list[Bias]:
     """Measures each kind of token that had a chance to be drawn."""
-    draws: dict[str, list[Draw]] = {kind: [] for kind in _KINDS}
+    draws: dict[str, list[Draw]] = defaultdict(list)
     for reply in replies:
-        for before, top, key in _positions(reply):
-            for kind, draw_at in _KINDS.items():
-                if draw := draw_at(before, top, key):
-                    draws[kind].append(draw)
-    return [_bias(kind, its_draws) for kind, its_draws in draws.items() if its_draws]
+        for key, top, draft in _positions(reply):
+            best = max(top, key=top.__getitem__)
+            draws[_LIKELIEST].append(Draw(math.exp(top[best]), key == best))
+            draws[_UNLIKELY].append(Draw(1 - sum(map(math.exp, top.values())), key not in top))
+            if draft in top:
+                draws[REPEATING].append(Draw(math.exp(top[draft]), key == draft))
+    return [_bias(kind, its_draws) for kind, its_draws in draws.items()]
 
 
-def _positions(reply: Reply) -> Iterator[tuple[list[Key], Top, Key]]:
-    before: list[Key] = [*reply.generation.prompt]
-    for at, token in enumerate(reply.generation.tokens):
+def _positions(reply: Reply) -> Iterator[tuple[Key, Top, Key | None]]:
+    """Gives each token with the logprobs before it, and with the token that an n-gram drafter would have proposed."""
+    prompt, tokens = reply.generation.prompt, reply.generation.tokens
+    following: dict[tuple[Key, ...], Key] = {tuple(prompt[at - 2 : at]): prompt[at] for at in range(2, len(prompt))}
+    last_two: tuple[Key, ...] = tuple(prompt[-2:])
+    for token, scored in zip(tokens, chain(reply.scores, repeat({})), strict=False):
         # llama.cpp gives no logprobs for the tokens of a speculative step, which are the ones most worth checking.
-        top = token.top or (reply.scores[at] if at < len(reply.scores) else {})
+        top = token.top or scored
         if top and not any(map(math.isnan, top.values())):
-            yield before, top, token.key
-        before.append(token.key)
+            yield token.key, top, following.get(last_two)
+        following[last_two] = token.key
+        last_two = (*last_two[-1:], token.key)
 
 
 def _bias(kind: str, draws: list[Draw]) -> Bias:

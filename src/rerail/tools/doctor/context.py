@@ -66,6 +66,7 @@ class ExperimentContext:
     sent: list[Outcome] = field(default_factory=list)
     ordinary: list[Outcome] = field(default_factory=list)  # of requests that any sound server answers well
     contrasts: list[Contrast] = field(default_factory=list)
+    drifts_within: int | None = None  # tokens of context, within which an audit has found drift
     _unanswered: int = 0
 
     @property

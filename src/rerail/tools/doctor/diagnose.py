@@ -6,11 +6,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-import aiohttp
-
-from rerail.guard.headers import bearer
 from rerail.guard.wire import CODECS
-from rerail.proxy.client import Client, base_url, new_session
+from rerail.proxy.client import new_session
 from rerail.tools.doctor import files, restarts
 from rerail.tools.doctor.examination import Examination
 from rerail.tools.doctor.findings import HINT, SHOWN, Case, Cause, Doubt
@@ -20,7 +17,7 @@ from rerail.tools.doctor.request_file import FailingRequest, read_request
 from rerail.tools.doctor.restarts.suspects import variant_of
 from rerail.tools.doctor.result import Result
 from rerail.tools.errors import ToolError
-from rerail.tools.trials.server import Server, connect
+from rerail.tools.trials.server import Server, client_for, connect, connect_peer, if_served
 
 _FOR_A_RESTART = 0.2  # of the budget, to learn how often the failure comes back
 
@@ -57,12 +54,12 @@ async def diagnose(options: Options) -> Result:
         result.restarts.add(*restarts.advice(setup, result.files.causes))
         return result
     async with new_session() as session:
-        client = _client(session, options.url, options.key)
+        client = client_for(session, options.url, options.key)
         with restarts.Launcher(client) if options.restart else nullcontext() as launcher:
             if launcher and (error := await launcher.start(setup.launch)):
                 raise ToolError(f"The server did not start. {error}")
             preferred = failing.request.body.get("model") if failing else None
-            model = options.model or await _if_served(client, preferred)
+            model = options.model or await if_served(client, preferred)
             server = await connect(session, options.url, model, options.key)
             await files.ask_server(setup, server)
             result.files, result.variant = files.check(setup), variant_of(setup)
@@ -95,9 +92,7 @@ async def _run_trials(
         return
     control = None
     if options.control:
-        session = server.client.session
-        model = await _if_served(_client(session, options.control, options.control_key), server.model)
-        control = await connect(session, options.control, model, options.control_key)
+        control = await connect_peer(server, options.control, options.control_key, "RERAIL_CONTROL_KEY")
     seconds = options.budget - reserved
     examination = Examination(server, setup, result, seconds, failing, control, options.load, options.seed)
     print(examination.notice, file=sys.stderr)
@@ -105,6 +100,9 @@ async def _run_trials(
     first = next((cause for cause in result.causes if cause.case and cause.strength > HINT), None)
     if options.launch and first and (launcher or first.strength < SHOWN):
         await restarts.narrow(setup, server, first.case, result.restarts, reserved, launcher, result.files.causes)
+    elif options.launch and (tokens := examination.drifts_within):
+        case = restarts.audit_case(tokens)
+        await restarts.narrow(setup, server, case, result.restarts, reserved, launcher, result.files.causes)
     elif result.verdict == "inconclusive":
         result.restarts.add(*restarts.advice(setup, result.files.causes))
 
@@ -117,17 +115,3 @@ def _in_request(failing: FailingRequest | None, *, may_quote: bool) -> list[Caus
     if request.greedy:
         evidence += " It is also greedy, which makes a loop likelier."
     return [Cause("raw-completion", HINT, evidence, as_a_chat(request, may_quote=may_quote))]
-
-
-async def _if_served(client: Client, model: object) -> str | None:
-    """Returns the model's name if the server has it. A request may have been recorded on another server."""
-    if not isinstance(model, str) or not (engine := await client.identify()):
-        return None
-    return model if not engine.models or {model, f"{model}:latest"} & {*engine.models} else None
-
-
-def _client(session: aiohttp.ClientSession, url: str, key: str | None) -> Client:
-    try:
-        return Client(session, base_url(url), bearer(key))
-    except ValueError as error:
-        raise ToolError(f"Cannot use that URL: {error}.") from None

@@ -3,14 +3,12 @@
 from dataclasses import dataclass, field
 from uuid import uuid4
 
-import jmespath
-
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.ollama import API_CHAT, API_GENERATE
 from rerail.guard.wire.request import CHAT, COMPLETIONS
 from rerail.tools.doctor.findings import Case
 from rerail.tools.doctor.tasks import Task, greeting, user
-from rerail.tools.trials.server import Server
+from rerail.tools.trials.server import ANY_LENGTH, Server
 from rerail.tools.trials.trial import Trial
 
 NO_PENALTIES: Json = {"frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1}
@@ -31,7 +29,7 @@ class Dialect:
     whole: bool = False
     has_system: bool = True
     refused: set[str] = field(default_factory=set)  # fields
-    context_length: int = 2**31  # in tokens, if the server declares it
+    context_length: int = ANY_LENGTH  # in tokens, if the server declares it
 
     @property
     def no_penalties(self) -> Json:
@@ -61,18 +59,8 @@ class Dialect:
         extras = self.no_penalties | MILD | SPECIALS | self.uncached() | {"logprobs": True}
         if trial.status == 200 and (await self._try(extras)).status in _REFUSED:
             self.refused = {name for name in extras if (await self._try({name: extras[name]})).status in _REFUSED}
-        await self._learn_context_length()  # only now, since Ollama tells it once the model is loaded
+        self.context_length = await self.server.context_length()
         return trial
-
-    async def _learn_context_length(self) -> None:
-        path, key = ("/api/ps", "models") if self.native else ("/v1/models", "data")
-        listed = (await self.server.client.ask(path)).json.get(key)
-        for entry in listed if isinstance(listed, list) else ():
-            if isinstance(entry, dict) and str(entry.get("id") or entry.get("name")).startswith(self.server.model):
-                size = jmespath.search("max_model_len || context_length || meta.n_ctx", entry)
-                if size and isinstance(size, int):
-                    self.context_length = size
-                return
 
     async def _try(self, fields: Json) -> Trial:
         case = self.chat(greeting(uuid4().int)._replace(limit=1), fields)

@@ -17,6 +17,7 @@ from rerail.tools.doctor.experiments import (
     control,
     damage,
     decoding,
+    drift,
     features,
     length,
     load,
@@ -73,6 +74,7 @@ _FEATURES = (
     Step("JSON mode", features.json_mode, 0.5, "grammar"),
     Step("Bare prompts", features.bare_prompts, 0.5, "raw-completion"),
 )
+_AUDIT = Step("Decoded against scored probabilities", drift.run, 3, drift.SUBJECT)
 # For rare faults, while time is left and nothing is found.
 _AGAIN = tuple(Step(f"{step.title}, again", step.run, step.weight) for step in _CONDITIONS[:3])
 
@@ -108,6 +110,7 @@ class Examination:
             *(_replay_steps(self._replay) if self._replay else ()),
             *_CONDITIONS,
             *_FEATURES,
+            _AUDIT,
         ]
 
     @property
@@ -119,6 +122,10 @@ class Examination:
             f"Sending {self.server.client.url} about {self._context.enough:,} requests, or as many as fit in "
             f"{self.seconds:g} seconds. At most {at_once} run at once, and a few fill the context.{also}"
         )
+
+    @property
+    def drifts_within(self) -> int | None:
+        return self._context.drifts_within
 
     @property
     def _errs(self) -> bool:

@@ -1,6 +1,5 @@
 """A server under trial."""
 
-import os
 from dataclasses import dataclass
 from time import monotonic
 
@@ -98,9 +97,9 @@ async def connect(
     return Server(client, engine, model or next(iter(engine.models), ""))
 
 
-async def connect_peer(server: Server, url: str, key_variable: str) -> Server:
-    """Connects to a second server, for the same model if it has that. Its key is in that environment variable."""
-    session, key = server.client.session, os.environ.get(key_variable)
+async def connect_peer(server: Server, url: str, key: str | None, key_variable: str) -> Server:
+    """Connects to a second server, for the same model if it has that. `key_variable` is where its key comes from."""
+    session = server.client.session
     try:
         return await connect(session, url, await if_served(client_for(session, url, key), server.model), key)
     except KeyRefused as error:

@@ -12,14 +12,14 @@ from rerail.report import Rate, printable
 from rerail.tools.doctor.files import Setup
 from rerail.tools.doctor.findings import Case, Cause, Fact, Findings, NextStep, NotTested
 from rerail.tools.doctor.restarts.launcher import Launcher
-from rerail.tools.doctor.restarts.probe import first_rate, later_rate
+from rerail.tools.doctor.restarts.probe import audit_case, first_rate, is_audit, later_rate
 from rerail.tools.doctor.restarts.saved import Restart, SavedSearch
 from rerail.tools.doctor.restarts.search import conclusions, is_cure
 from rerail.tools.doctor.restarts.suspects import OFTEN, best_lead, names, suspects_in, without
 from rerail.tools.errors import ToolError
 from rerail.tools.trials.server import Server
 
-__all__ = ["Launcher", "advice", "narrow"]
+__all__ = ["Launcher", "advice", "audit_case", "narrow"]
 
 _HADAMARD = "First make the two files with OSCAR's compute_kv_rotation.py --method hadamard. "
 
@@ -50,7 +50,8 @@ async def narrow(
     """Measures the running server, and does or names the next restarts. Adds to `findings` even after Ctrl-C.
 
     `case` is the failure, which a marked launch remembers unless it is private. `seconds` bounds its first replay.
-    The best lead among the causes `in_files` is tried first, and alone.
+    The best lead among the causes `in_files` is tried first, and alone. If the failure is too rare to
+    count, the restarts are judged by the drift that an audit finds.
     """
     id, _, off = setup.launch.mark.partition("-")
     saved = SavedSearch(id, setup) if id else None
@@ -61,10 +62,14 @@ async def narrow(
         await _measure(saved, int(off, 16), server, case)
     elif 0 not in saved.results:
         first = await first_rate(server, case, seconds)
-        if not is_cure(first, Rate(0, first.replies)):
+        if not _could_show_a_cure(first) and not is_audit(case):
+            drifted = await first_rate(server, audit_case(), seconds)
+            if _could_show_a_cure(drifted):
+                case, first, saved = audit_case(), drifted, SavedSearch.begin(setup, audit_case(), in_files)
+        if not _could_show_a_cure(first):
             rare = (
-                f"The failure came back in {first.failures} of {first.replies} slightly varied replays, which is too "
-                "rare to tell whether a restart cures it. Give a larger --budget."
+                f"The fault showed in {first.failures} of {first.replies} trials, which is too rare to tell whether a "
+                "restart cures it. Give a larger --budget."
             )
             findings.add(NotTested("restart", rare), *advice(setup, in_files))
             return
@@ -80,6 +85,10 @@ async def narrow(
         _conclude(saved, case, findings)
 
 
+def _could_show_a_cure(first: Rate) -> bool:
+    return is_cure(first, Rate(0, first.replies))
+
+
 async def _measure(saved: SavedSearch, bits: int, server: Server, case: Case) -> None:
     later = await later_rate(server, case, saved.arm(0).rate)
     saved.add(Restart(bits, later.failures, later.replies, "" if later.replies else "The server answered no request."))
@@ -88,7 +97,8 @@ async def _measure(saved: SavedSearch, bits: int, server: Server, case: Case) ->
 def _conclude(saved: SavedSearch, case: Case, findings: Findings) -> None:
     """Adds what the restarts so far show, and the next one if the search is not over."""
     found, bits = conclusions(saved, case)
-    counts = (f"{arm.failures} of {arm.trials} failed, {arm.name}" for arm in map(saved.arm, saved.results))
+    did = "drifted" if is_audit(case) else "failed"
+    counts = (f"{arm.failures} of {arm.trials} {did}, {arm.name}" for arm in map(saved.arm, saved.results))
     findings.add(*found, Fact("Restarts", "\n".join(counts)))
     if bits is not None:
         script, path = saved.launch(bits).without_keys().script, shlex.quote(str(saved.write_script(bits)))

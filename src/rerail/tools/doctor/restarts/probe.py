@@ -1,4 +1,7 @@
-"""How often the failure comes back on the server as it now runs."""
+"""How often the failure comes back on the server as it now runs.
+
+Where failures are too rare to count, a reply that drifts in an audit counts as one.
+"""
 
 import copy
 from itertools import count
@@ -7,33 +10,49 @@ from time import monotonic
 from msgspec.structs import replace
 
 from rerail.report import Rate
+from rerail.tools.audit.run import Audit, Settings
 from rerail.tools.doctor.findings import Case
-from rerail.tools.doctor.outcome import Outcome, failed, rate, send
+from rerail.tools.doctor.outcome import rate, send
 from rerail.tools.trials.server import Server
 
 _ENOUGH_FAILURES, _MOST_ROUNDS = 8, 2000
+_AUDIT, _AUDITED_REPLIES, _AUDITED_CONTEXT = "audit", 17, 2048
+
+
+def audit_case(context: int = _AUDITED_CONTEXT) -> Case:
+    """Makes a case that stands for an audit with prompts of up to so many tokens."""
+    return Case(_AUDIT, ({"context": context},))
+
+
+def is_audit(case: Case) -> bool:
+    return case.path == _AUDIT
 
 
 async def first_rate(server: Server, case: Case, seconds: float) -> Rate:
     """Replays the case until there are enough failures to judge a cure by, or until time is up."""
-    outcomes: list[Outcome] = []
-    deadline = monotonic() + seconds
+    so_far, deadline = Rate(), monotonic() + seconds
     for round in range(_MOST_ROUNDS):
-        outcomes += await send(server, _varied(case, round))
-        if len(failed(outcomes)) >= _ENOUGH_FAILURES or monotonic() > deadline:
+        so_far += await _round(server, case, round)
+        if so_far.failures >= _ENOUGH_FAILURES or monotonic() > deadline or (is_audit(case) and not so_far.replies):
             break
-    return rate(outcomes)
+    return so_far
 
 
 async def later_rate(server: Server, case: Case, first: Rate) -> Rate:
     """Replays the same rounds after a restart, and stops early once too many have failed for a cure."""
-    outcomes: list[Outcome] = []
+    so_far = Rate()
     for round in count():
-        outcomes += await send(server, _varied(case, round))
-        so_far = rate(outcomes)
+        so_far += await _round(server, case, round)
         if so_far.replies >= first.replies or so_far.failures * 2 >= first.failures or round >= 2 * first.replies:
             break
     return so_far
+
+
+async def _round(server: Server, case: Case, round: int) -> Rate:
+    if is_audit(case):
+        settings = Settings(samples=_AUDITED_REPLIES, context=case.bodies[0]["context"])
+        return (await Audit(server, None, settings).run()).drifted
+    return rate(await send(server, _varied(case, round)))
 
 
 def _varied(case: Case, round: int) -> Case:

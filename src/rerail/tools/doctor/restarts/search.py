@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from rerail.report import Rate
 from rerail.report.rates import fisher_test
 from rerail.tools.doctor.findings import SHOWN, Case, Cause, Finding, NextStep, NotTested, RuledOut
+from rerail.tools.doctor.restarts.probe import is_audit
 from rerail.tools.doctor.restarts.saved import Restart, SavedSearch
 from rerail.tools.doctor.restarts.suspects import ROUNDS, Suspect, names
 
@@ -57,15 +58,16 @@ def conclusions(saved: SavedSearch, case: Case) -> tuple[list[Finding], int | No
 
     findings: list[Finding] = []
     culprits: list[Suspect] = []
+    effect, example = ("ends the drift that an audit finds", None) if is_audit(case) else ("cures it", case)
     try:
         for cure in search(saved.suspects, cures, saved.lead):
             culprits += cure
-            arms, evidence = (saved.arm(0), saved.arm(saved.bits(cure))), f"A restart without {names(cure)} cures it."
+            arms, evidence = (saved.arm(0), saved.arm(saved.bits(cure))), f"A restart without {names(cure)} {effect}."
             if len(cure) > 1:
                 evidence += " None of these is enough alone."
             for suspect in cure:
                 fix = f"Launch {suspect.remedy(saved.first)}."
-                findings.append(Cause(suspect.cause, SHOWN, evidence, fix, arms, case))
+                findings.append(Cause(suspect.cause, SHOWN, evidence, fix, arms, example))
     except _Untried as untried:
         return findings, untried.args[0]
     return [*findings, *_cleared(saved, culprits)], None

@@ -1,0 +1,46 @@
+"""An audit, which finds a fault that shifts the probabilities long before any reply fails."""
+
+from rerail.tools.audit.report import finding
+from rerail.tools.audit.result import Result
+from rerail.tools.audit.run import Audit, Settings
+from rerail.tools.audit.sampler import REPEATING
+from rerail.tools.audit.workload import Condition
+from rerail.tools.doctor.context import Experiment, ExperimentContext
+from rerail.tools.doctor.findings import LIKELY, SHOWN, Cause, CauseId, Fact, NotTested
+
+SUBJECT = "drift"
+_SHORTEST, _LONGEST = 512, 4096  # tokens, of the longest prompt
+_OF_THE_REST = 0.5  # of the time, since rare failures are still to be looked for
+_CAUSES: dict[Condition, tuple[CauseId, ...]] = {
+    "short": ("kv-quantization", "kernels"),
+    "long": ("kv-quantization", "sliding-window", "chunked-prefill"),
+    "cached": ("prefix-cache",),
+    "load": ("concurrency",),
+}
+
+
+async def run(context: ExperimentContext) -> Experiment:
+    if context.has_found():
+        return
+    seconds = context.seconds_left * _OF_THE_REST
+    longest = max(_SHORTEST, min(_LONGEST, context.tokens_read_in(seconds / 20)))
+    settings = Settings(context=longest, concurrency=context.concurrency, budget=seconds, seed=context.seed())
+    result = await Audit(context.dialect.server, None, settings).run()
+    if result.verdict == "drift":
+        context.drifts_within = longest
+        yield _causes(result)
+    elif result.verdict == "consistent":
+        yield Fact("Audit", f"{finding(result)}.")
+    else:
+        yield NotTested(SUBJECT, f"The audit was inconclusive, since {result.conclusion.doubts[0]}. Run rerail audit.")
+
+
+def _causes(result: Result) -> list[Cause]:
+    if result.place:
+        first, *others = _CAUSES[result.place]
+    elif any(bias.kind == REPEATING and bias.is_shown for bias in result.sampler):
+        first, others = "speculation", []
+    else:
+        first, others = "sampling", ["speculation"]
+    found = Cause(first, LIKELY if others else SHOWN, f"{finding(result)}.")
+    return [found, *(Cause(other, LIKELY, "It would shift the probabilities in the same way.") for other in others)]
