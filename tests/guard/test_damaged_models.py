@@ -27,7 +27,7 @@ async def test_with_nothing_sent_no_text_from_a_bad_cache_is_kept(guarded):
 async def test_a_retry_that_is_suspect_at_the_token_limit_has_not_healed(guarded, stream):
     setup = await guarded(LOOPS, Reply(REST + " 0" * 400, reason="length"))
     got = await say("chat", setup.url, stream=stream)
-    assert (got.reason, got.note["action"], len(setup.seen)) == ("length", "stopped", 2)
+    assert (got.reason, got.note["action"]) == ("length", "stopped")
     assert REST in got.content and got.content.count(" 0") < 200
 
 

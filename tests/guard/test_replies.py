@@ -146,7 +146,7 @@ async def test_the_responses_events_of_our_own_are_valid_for_the_sdk(guarded, po
     setup = await guarded(Reply(GOOD + LOOP), Reply(REST, calls=[("get_weather", "{}")]), hold="all")
     _, _, body = await post(setup.url, path="/v1/responses", input="Go")
     ours = [event for event in objects(body) if event["type"] != "response.created"]
-    assert "response.completed" in [TypeAdapter(ResponseStreamEvent).validate_python(event).type for event in ours]
+    assert TypeAdapter(list[ResponseStreamEvent]).validate_python(ours)[-1].type == "response.completed"
 
 
 @pytest.mark.parametrize("stream", [True, False])

@@ -97,6 +97,13 @@ def test_lines_in_the_request_do_not_excuse_a_loop_deep_in_an_essay():
     assert judge(essay + "\nSo it goes on." * 40, prompt="Write an essay.\n" + "Be kind.\n" * 40).kind == "loop"
 
 
+@pytest.mark.parametrize(
+    "prompt", ["Make 117 from 20, 19 and 6, using each once.", "The storm of 1887 hit every pier."]
+)
+def test_a_number_that_counts_no_items_excuses_no_loop(prompt):
+    assert judge(ANSWER + " And then the boats come home again." * 40, prompt=prompt).kind == "loop"
+
+
 @pytest.mark.parametrize("prompt", ["Output nothing but the answer.", "Why does it return None?"])
 async def test_an_empty_reply_that_nobody_asked_for_is_retried(guarded, prompt):
     setup = await guarded(Reply(""), Reply(ANSWER))

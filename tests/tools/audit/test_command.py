@@ -99,7 +99,8 @@ async def test_another_template_is_named(audit):
 
 
 @pytest.mark.parametrize(
-    ("reference", "refusal"), [(lambda: Toy(shift=1), "different tokenizers"), (lambda: Scripted(engine="generic"), "the same engine")]
+    ("reference", "refusal"),
+    [(lambda: Toy(shift=1), "different tokenizers"), (lambda: Scripted(engine="generic"), "the same engine")],
 )
 async def test_a_reference_that_cannot_score_these_tokens_is_refused(audit, reference, refusal):
     result = await audit(Toy(), "--reference", reference())

@@ -83,8 +83,10 @@ _EACH = re.compile(
     r"|ogni|ciascun\w?|elke?|każd\w+|кажд\w+|tradu\w+|übersetze|переведи\w*|mỗi|setiap)\b|لكل|प्रत्येक|每|逐|翻译|それぞれ|各|翻訳|각|번역"
 )
 _ITEM_LINE = re.compile(r"^ {0,2}[^\s}\]#`].*+(?<![{;:])$", re.MULTILINE)
+# A number before a noun. A year, a length and a number before a word such as "from" count no items.
 _ITEM_COUNT = re.compile(
-    r"(?<![\w.,:/-])(?<! [x×] )(?!19\d\d|20\d\d)(\d{1,4}) (?!words|char|years|wört|palab|mots|parol|слов)[^\W\d]{3}"
+    r"(?<![\w.,:/-])(?<! [x×] )(?!1900|2000)(\d{1,3}|\d\d00) (?!words|char|years|wört|palab|mots|parol|слов)"
+    r"(?!(?:from|and|with|for|the|into|using|that|then|but|are|was|were|plus|minus)\b)[^\W\d]{3}"
     r"|(\d{1,4}) ?[个個条行件개]"
 )
 _ITEM_COUNT_IN_WORDS = re.compile(
