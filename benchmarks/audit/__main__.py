@@ -51,7 +51,8 @@ def line(row):
     ]
     if compare := row.get("compare"):
         failures = " and ".join(str(arm["rates"]["failed"]["count"]) for arm in compare["arms"])
-        cells += [f"compare: {compare['verdict']}", f"failures {failures}"]
+        tokens = compare["arms"][1]["tokens"]
+        cells += [f"compare: {compare['verdict']} after {tokens} tokens", f"failures {failures}"]
     return " | ".join(map(str, cells))
 
 

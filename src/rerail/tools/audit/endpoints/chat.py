@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from rerail.guard.wire.events import Json
 from rerail.guard.wire.ollama import API_CHAT
 from rerail.guard.wire.ollama.request import native_message
 from rerail.guard.wire.request import CHAT
@@ -71,7 +72,7 @@ class Ollama(Chat):
     samples_plainly = True
 
     async def generate(self, sample: Sample) -> Generation:
-        body = {"model": self.server.model, "messages": [*map(native_message, sample.body["messages"])]}
+        body: Json = {"model": self.server.model, "messages": [*map(native_message, sample.body["messages"])]}
         body |= {"options": _PLAIN_OPTIONS | {"num_predict": REPLY_TOKENS, "seed": sample.seed}}
         body |= {"stream": False, "logprobs": True, "top_logprobs": TOP}
         reply = await self._post(API_CHAT, sample.body | body, _OllamaReply)

@@ -48,7 +48,7 @@ class Sglang(PrefillEndpoint):
         return [_top(entries) for entries in meta.input_top_logprobs[-len(reply) :]]
 
     async def _run(self, tokens: list[int], new_tokens: int, **fields: object) -> _Meta:
-        body = {"input_ids": tokens, "sampling_params": PLAIN_SAMPLING | {"max_new_tokens": new_tokens}}
+        body: Json = {"input_ids": tokens, "sampling_params": PLAIN_SAMPLING | {"max_new_tokens": new_tokens}}
         body |= {"return_logprob": True, "top_logprobs_num": TOP, **fields}
         return (await self._post("/generate", body, _Output)).meta_info
 
