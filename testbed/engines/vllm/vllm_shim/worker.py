@@ -23,14 +23,19 @@ topk_topp_sampler.HAS_TRITON = False  # that kernel fails in Triton's interprete
 layer_utils.check_cpu_sgl_kernel = lambda *args: False
 # torch carries oneDNN too. With packed weights it is twice as fast as torch's plain product.
 _cpu_ops._supports_onednn = torch.backends.mkldnn.is_available()
-_cpu_ops.create_onednn_mm = lambda weight, _: torch.ops.mkldnn._reorder_linear_weight(weight.t(), 4)
-_cpu_ops.onednn_mm = lambda packed, x, bias: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+_cpu_ops.create_onednn_mm = lambda weight, _: torch.ops.mkldnn._reorder_linear_weight(weight.t().float(), 4)
 
 
 def kernel(function):
     assert hasattr(_cpu_ops, function.__name__), function.__name__
     setattr(_cpu_ops, function.__name__, function)
     return function
+
+
+@kernel
+def onednn_mm(packed, x, bias):
+    """In 16 bits it sums in float32 and rounds the result, as a GPU does."""
+    return torch.ops.mkldnn._linear_pointwise(x.float(), packed, bias, "none", [], "").to(x.dtype)
 
 
 def spans(slots, starts):
