@@ -235,6 +235,6 @@ def test_retries_stay_within_their_share():
 async def test_a_reply_that_is_denied_a_retry_is_stopped(served):
     guard = await served(Reply(GOOD + LOOP), retry_share=0)
     got = await say("chat", guard.url)
-    assert got.reason == "length" and not any(seen.prefill for seen in guard.upstream.seen)  # a canary may follow
+    assert (got.reason, len(guard.upstream.seen)) == ("length", 1)
     await guard.incidents()
     assert await guard.metric("retries_refused_total") == 1
