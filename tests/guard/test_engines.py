@@ -83,16 +83,8 @@ async def test_sglang_gets_think_tags_only_for_a_parser_that_reads_them(guarded,
 async def test_sglang_is_probed_with_the_requests_own_thinking_switches(guarded):
     setup = await guarded(LOOPS, Reply(REST), posing_as="sglang")
     await say("chat", setup.url, extra={"thinking": {"type": "disabled"}})
-    (probe,) = [other for other in setup.upstream.others if b"messages" in other.raw]
+    (probe,) = [other for other in setup.upstream.others if other.path == "/v1/tokenize"]
     assert probe.body["thinking"] == {"type": "disabled"}
-
-
-@pytest.mark.parametrize(("own", "sent"), [({}, {"7": -2, "9": -2}), ({"logit_bias": {"3": 5}}, {"3": 5})])
-async def test_sglang_gets_a_bias_against_the_prefill_unless_the_client_set_one(guarded, own, sent):
-    setup = await guarded(LOOPS, Reply(REST), posing_as="sglang")
-    setup.upstream.pages["/v1/tokenize"] = {"tokens": [7, 9, 7]}
-    await say("chat", setup.url, extra=own)
-    assert setup.seen[1].body["logit_bias"] == sent
 
 
 async def test_an_sglang_that_ignores_the_repetition_penalty_gets_another(guarded):

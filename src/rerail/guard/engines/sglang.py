@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from rerail.guard.engines.engine import Engine, Outgoing, RunningUsage, prompt_ending, short_chat, with_prefill
 from rerail.guard.engines.server import Server
-from rerail.guard.healing.retries import Prefix, Retry
+from rerail.guard.healing.retries import Prefix
 from rerail.guard.protocol import Probe, Probing
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.messages import MESSAGES
-from rerail.guard.wire.request import ClientRequest, Dialect, Request, Thinking, thinking_switches
+from rerail.guard.wire.request import Dialect, Thinking, thinking_switches
 
 # The reasoning parsers that read `<think>` tags, by the start of their names.
 _THINK_PARSERS = (
@@ -18,7 +18,6 @@ _THINK_PARSERS = (
 )
 # For a server that does not name its parser.
 _FAMILIES_WITH_OTHER_TAGS = ("gpt-oss", "gemma", "mistral", "magistral", "kimi-k3", "kimi-vl", "minimax-m3", "ernie")
-_BIAS, _BIASED_TEXT = -2, 2000  # for each level of a penalty; characters at the end of the prefill
 
 
 class Sglang(RunningUsage):
@@ -56,17 +55,6 @@ class Sglang(RunningUsage):
 
     def dialect(self, model: str) -> Dialect:
         return Dialect(keeps_blocks=True, namespace_separator=".", thinking=_thinking)
-
-    def build_retry(self, server: Server, request: ClientRequest, retry: Retry, salt: str) -> Probing[Request | None]:
-        """Its penalties count only new output, so the model would repeat the prefill. A bias covers that."""
-        built = yield from super().build_retry(server, request, retry, salt)
-        if not (built and retry.penalty and retry.keep) or built.body.get("logit_bias"):
-            return built
-        kept = {"prompt": retry.keep.content[-_BIASED_TEXT:], "add_special_tokens": False}
-        tokens = (yield server.probe("/v1/tokenize", kept)).json.get("tokens")
-        if not isinstance(tokens, list):
-            return built
-        return Request(built.path, built.body | {"logit_bias": dict.fromkeys(map(str, tokens), _BIAS * retry.penalty)})
 
     def continued(self, server: Server, chat: Json, keep: Prefix) -> Probing[Json | None]:
         """The prefill is one string after the generation prompt, which may or may not open the reasoning."""
