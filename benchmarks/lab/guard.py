@@ -1,9 +1,11 @@
 """How many replies end normally under each of the lab's faults, with and without the guard.
 
-    python -m benchmarks.lab.guard results.jsonl --half report
+    python -m benchmarks.lab.guard RESULTS.jsonl
 
-The unguarded replies are recorded, and replayed to the guard as its first attempts, so that every arm meets the same
-failures at a real server's pace. Retries go to the engine, which still has its fault. A run resumes from its results.
+Each arm sends the same requests with the same seeds to a fresh engine. Retries go to that engine, which still has its
+fault, and there is no fallback. A reply ends normally if it stops by itself, has text, and `detect` finds nothing in
+it. The garble model was trained on stale-prefix replies to other prompts, so that row is not blind. A run resumes from
+its results.
 """
 
 import argparse
@@ -15,10 +17,9 @@ from pathlib import Path
 
 import aiohttp
 
-from benchmarks.healing.measure import Replayer, read_stream
+from benchmarks.healing.engines import chunks, delta_of
 from rerail import detect
 from rerail.cli.lab import DEFAULT_MODEL
-from rerail.guard.wire.request import CHAT
 from rerail.lab.engine.engine import Engine
 from rerail.lab.faults import FAULTS, parse
 from rerail.lab.model import load
@@ -43,36 +44,42 @@ EARLIER = [
     {"role": "user", "content": "Hello! I have a few questions for you today."},
     {"role": "assistant", "content": "Of course. What would you like to know?"},
 ]
-USAGE = {"include_usage": True, "continuous_usage_stats": True}  # which the guard would ask for
-SAMPLING = {"temperature": 0.6, "max_tokens": 320, "stream": True, "stream_options": USAGE}
+SAMPLING = {"model": DEFAULT_MODEL, "temperature": 0.6, "max_tokens": 320}
 
 
-async def measure(model, fault, prompts, options, recorded):
-    """With `options` for the guard, through it. Each reply has its prompt and its stream."""
+async def measure(model, fault, prompts, options):
+    """Asks the engine directly, or through a guard with these `options`."""
     history = EARLIER if fault == "stale-prefix" else []
     async with AsyncExitStack() as stack:
         url = await stack.enter_async_context(serving(Engine(model, parse([fault] if fault else []))))
         http = await stack.enter_async_context(aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()))
         if history:  # the first turn, which fills the cache
-            (await http.post(url + CHAT, json={"messages": history, "max_tokens": 1})).close()
+            await reply_to(http, url, SAMPLING | {"messages": history, "max_tokens": 1})
         if options is not None:
-            upstream = await stack.enter_async_context(listening(Replayer(http, url, recorded).app))
-            options = options | {"upstream": upstream, "engine": "vllm", "retry_share": 1}
+            options = options | {"upstream": url, "engine": "vllm", "retry_share": 1}
             url = await stack.enter_async_context(listening(Proxy(settings.load(None, options), lambda _: None).app))
 
         async def ask(number, prompt):
             body = SAMPLING | {"messages": [*history, {"role": "user", "content": prompt}], "seed": number}
-            async with http.post(url + CHAT, json=body, headers={"Case": str(number)}) as response:
-                return {"prompt": prompt, "stream": await response.text()}
+            return {"prompt": prompt} | await reply_to(http, url, body)
 
         return await asyncio.gather(*(ask(*case) for case in enumerate(prompts)))
 
 
+async def reply_to(http, url, body):
+    reply = {"text": "", "ending": "error", "note": {}}
+    async for chunk in chunks(http, url, body):
+        reply["text"] += delta_of(chunk)
+        reply["note"] = chunk.get("rerail", reply["note"])
+        for choice in chunk.get("choices", ()):
+            reply["ending"] = choice.get("finish_reason") or reply["ending"]
+    return reply
+
+
 def outcome(reply):
-    got = read_stream(reply["stream"].encode())
-    failed = bool(detect(got["text"], prompt=reply["prompt"], truncated=got["reason"] == "length"))
-    normal = got["reason"] == "stop" and bool(got["text"].strip()) and not failed
-    return {"normal": normal, "failed": failed, "changed": bool(got["note"]) or got["reason"] == "error"}
+    failed = bool(detect(reply["text"], prompt=reply["prompt"], truncated=reply["ending"] == "length"))
+    normal = reply["ending"] == "stop" and bool(reply["text"].strip()) and not failed
+    return {"normal": normal, "failed": failed, "changed": bool(reply["note"]) or reply["ending"] == "error"}
 
 
 def row(fault, arms):
@@ -87,23 +94,21 @@ def main():
     parser.add_argument("results", type=Path)
     parser.add_argument("--half", choices=TOPICS, default="report")
     parser.add_argument("--fault", action="append", help="Only this one. May be repeated.")
-    parser.add_argument("--record", action="store_true", help="Only record the unguarded replies.")
     args = parser.parse_args()
     prompts = [task.format(topic) for topic, task in product(TOPICS[args.half], TASKS)]
-    arms = ["direct"] if args.record else [*ARMS]
     args.results.touch()
     saved = map(json.loads, args.results.read_text().splitlines())
     done = {(each["fault"], each["arm"]): each["replies"] for each in saved if each["half"] == args.half}
     model = load(DEFAULT_MODEL)
-    print(f"Of {len(prompts)} replies, {' / '.join(arms)}:\n")
+    print(f"Of {len(prompts)} replies, {' / '.join(ARMS)}:\n")
     print("| Fault | End normally | Hold a failure | Changed |\n|---|--:|--:|--:|")
     for fault in args.fault or SETUPS:
-        for arm in (arm for arm in arms if (fault, arm) not in done):
-            replies = asyncio.run(measure(model, fault, prompts, ARMS[arm], done.get((fault, "direct"))))
+        for arm in (arm for arm in ARMS if (fault, arm) not in done):
+            replies = asyncio.run(measure(model, fault, prompts, ARMS[arm]))
             done[fault, arm] = replies
             with args.results.open("a") as file:
                 print(json.dumps({"half": args.half, "fault": fault, "arm": arm, "replies": replies}), file=file)
-        print(row(fault, [done[fault, arm] for arm in arms]), flush=True)
+        print(row(fault, [done[fault, arm] for arm in ARMS]), flush=True)
 
 
 if __name__ == "__main__":
