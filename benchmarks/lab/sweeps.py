@@ -20,10 +20,11 @@ from rerail.report import render
 
 KV = "kv-quantization:prefix=8,recent=32,rotation="  # an eighth of the published windows
 OSCAR = KV + "chat-8x256"
-CALIBRATION = re.compile(r"([a-z]+)-(\d+)x(\d+)")  # a category of the corpus, conversations, and the tokens of each
+# A category of the corpus, conversations, the tokens of each, and whether each KV head has its own rotation.
+CALIBRATION = re.compile(r"([a-z]+)-(\d+)x(\d+)(-heads)?")
 SHORT = {"lengths": [0], "samples": 16, "max_tokens": 128, "temperature": 0.7}
 QUESTIONS = {
-    "rotation": (SHORT, [OSCAR + "|hadamard|none"]),
+    "rotation": (SHORT, [OSCAR + "|chat-8x256-heads|hadamard|none"]),
     "windows": (SHORT, [OSCAR, "kv-quantization:rotation=chat-8x256,prefix=8|0,recent=32|0"]),
     "clipping": (SHORT, [OSCAR, OSCAR + ",k_clip=0,v_clip=0", OSCAR + ",lloyd_max"]),
     "calibration": (SHORT, [OSCAR + "|chat-1x256|chat-32x256|multilingual-8x256"]),
@@ -39,7 +40,7 @@ def main(corpus, work, questions):
     prompts = [prompt for prompt, _ in exchanges(corpus, "chat", held_out=True) if 60 <= len(prompt) <= 200]
 
     def folder(name):
-        return str(fitted(model, corpus, work, name[1], int(name[2]), int(name[3])))
+        return str(fitted(model, corpus, work, name[1], int(name[2]), int(name[3]), per_head=bool(name[4])))
 
     for question in questions:
         settings, grids = QUESTIONS[question]

@@ -27,10 +27,10 @@ def conversations(model, pairs, length):
             messages = []
 
 
-def fitted(model, corpus, work, category="chat", count=8, length=256):
+def fitted(model, corpus, work, category="chat", count=8, length=256, per_head=False):
     """A folder of rotations, fitted on first use to `count` conversations of `length` tokens."""
-    folder = work / f"{category}-{count}x{length}"
+    folder = work / f"{category}-{count}x{length}{'-heads' if per_head else ''}"
     if not list(folder.glob("v_rotation_*.pt")):
         drawn = conversations(model, exchanges(corpus, category, held_out=False), length)
-        calibrate(model, [next(drawn) for _ in range(count)], folder)
+        calibrate(model, [next(drawn) for _ in range(count)], folder, per_head=per_head)
     return folder

@@ -5,9 +5,11 @@ import sys
 
 import pytest
 import torch
-from transformers import DynamicCache
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import DynamicCache, MambaConfig
 
 from rerail.lab import OscarCache
+from rerail.lab.kv import rotations
 from rerail.lab.kv.quantizer import KvQuantizer
 from rerail.lab.kv.settings import KvSettings
 
@@ -123,6 +125,75 @@ def test_a_padded_sequence_keeps_its_own_prefix_exact(model, length):
     torch.testing.assert_close(torch.stack(together.logits)[:, 1:], torch.stack(alone.logits), atol=0.05, rtol=0)
 
 
+@pytest.fixture
+def per_head(tmp_path):
+    targets = rows(2, 2, 64).double()
+    for kind in "kv":
+        rotations.save(tmp_path, kind, [rotations.fit(layer.mT @ layer) for layer in targets])
+    return tmp_path
+
+
+@pytest.fixture
+def unpacked(monkeypatch):
+    """The number of tokens in each call that unpacks some."""
+    calls, unpack = [], KvQuantizer.unpack
+
+    def counting(self, packed, *rest):
+        calls.extend([packed.tokens] if packed.tokens else [])
+        return unpack(self, packed, *rest)
+
+    monkeypatch.setattr(KvQuantizer, "unpack", counting)
+    return calls
+
+
+@pytest.mark.parametrize("padding", [0, 2, 9])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"bits": 4, "group": 8}, {"bits": 8, "rotation": "none", "prefix": 0, "recent": 0}, {"lloyd_max": True}],
+)
+def test_decoding_unpacks_nothing_and_equals_attention_on_unpacked_rows(model, per_head, unpacked, settings, padding):
+    eager, prompt = copy.deepcopy(model.network), tokens(2, 30)
+    eager.set_attn_implementation("eager")
+    prompt[1, :padding] = 0
+    mask, settings = (prompt != 0).long(), {**WINDOWS, "rotation": per_head, **settings}
+    positions = (mask.cumsum(1) - 1).clamp(min=0)
+
+    def last_step(network):
+        cache = OscarCache(network.config, **settings)
+        model.network(prompt[:, :-1], mask[:, :-1], positions[:, :-1], cache=cache)
+        return network(prompt[:, -1:], mask, positions[:, -1:], cache=cache).logits
+
+    found = last_step(model.network)
+    assert not unpacked
+    torch.testing.assert_close(found, last_step(eager), atol=1e-4, rtol=0)
+    assert unpacked
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"scale": 0.01}, {"is_causal": True}, {"attn_mask": rows(4, 1)}, {"attn_mask": rows(2, 1, 1) > 0}],
+)
+@pytest.mark.parametrize("edited", [False, True])
+def test_attention_on_packed_rows_takes_the_options_of_sdpa(llama, options, edited):
+    cache, states, query = OscarCache(llama.network.config, **WINDOWS), rows(2, 2, 32), rows(2, 4, 1) / 10
+    cache.update(states[:, :, :-1], states[:, :, :-1], 0)
+    keys, values = cache.update(states[:, :, -1:], states[:, :, -1:], 0)
+    if edited:
+        values.mul_(2)
+    found = scaled_dot_product_attention(query, keys, values, enable_gqa=True, **options)
+    expected = scaled_dot_product_attention(query, keys.clone(), values.clone(), enable_gqa=True, **options)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+def test_each_head_is_rotated_by_its_own_matrix(llama, per_head):
+    config, states = llama.network.config, rows(1, 2, 20)
+    matrices = rotations.load(per_head, "k", 2, 32, 2)[1]
+    plain = KvQuantizer(KvSettings(rotation="none"), config)
+    expected = [plain.restore(states[0, head] @ matrices[head], 1, "k") @ matrices[head].T for head in range(2)]
+    found = KvQuantizer(KvSettings(rotation=str(per_head)), config).restore(states, 1, "k")
+    torch.testing.assert_close(found[0], torch.stack(expected), atol=0.015, rtol=0)
+
+
 def test_rejected_drafts_leave_no_trace(llama):
     config, states = llama.network.config, rows(1, 2, 40)
     drafting, plain = OscarCache(config, **WINDOWS), OscarCache(config, **WINDOWS)
@@ -163,6 +234,10 @@ def test_it_can_be_cropped_copied_and_rebatched(llama, kept):
         ({"group": 24}, "must divide"),
         ({"recent": -1}, "recent must be"),
         ({"k_clip": 96}, "k_clip must be from 0"),
+        ({"v_clip": "0.9"}, "v_clip must be from 0"),
+        ({"bits": 2.0}, "2, 4 or 8"),
+        ({"lloyd_max": "false"}, "True or False"),
+        ({"rotation": None}, 'must be "none", "hadamard" or the path of a folder, not None'),
         ({"bits": 4, "lloyd_max": True}, "for 2 bits"),
         ({"rotation": "hadamar"}, "none, hadamard or a folder"),
     ],
@@ -170,6 +245,36 @@ def test_it_can_be_cropped_copied_and_rebatched(llama, kept):
 def test_bad_settings_are_named(llama, settings, message):
     with pytest.raises(ValueError, match=message):
         OscarCache(llama.network.config, **settings)
+
+
+def test_what_is_no_attention_models_config_is_named(llama):
+    with pytest.raises(ValueError, match=r"not a LlamaForCausalLM\. Pass model\.config"):
+        OscarCache(llama.network)
+    with pytest.raises(ValueError, match="MambaConfig describes no attention heads"):
+        OscarCache(MambaConfig())
+
+
+@pytest.mark.parametrize(
+    ("other", "message"), [({"num_hidden_layers": 1}, "more layers than"), ({"head_dim": 64}, "2 heads of 32 channels")]
+)
+def test_another_models_config_is_named(llama, other, message):
+    config = copy.deepcopy(llama.network.config)
+    config.update(other)
+    with pytest.raises(ValueError, match=message):
+        generate(llama, tokens(1, 5), OscarCache(config))
+
+
+def test_a_used_cache_refuses_another_batch(llama):
+    cache = OscarCache(llama.network.config)
+    generate(llama, tokens(1, 5), cache)
+    with pytest.raises(ValueError, match="Make a new cache"):
+        generate(llama, tokens(2, 30), cache)
+
+
+@pytest.mark.parametrize("group", [16, 32])
+def test_lloyd_max_in_groups_that_oscar_would_ignore_gets_a_warning(llama, caplog, group):
+    OscarCache(llama.network.config, lloyd_max=True, group=group)
+    assert ("ignores Lloyd-Max" in caplog.text) == (group < 32)
 
 
 def test_without_torch_the_import_says_what_to_install():

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from rerail.lab import OscarCache
+from rerail.lab.calibrate import calibrate
 from rerail.lab.engine.batch import generate
 from rerail.lab.engine.engine import Engine
 from rerail.lab.engine.ledger import Ledger
@@ -28,11 +29,13 @@ def first_difference(model, fault):
     return next((position for position, gap in enumerate((got - want).abs().amax(1)) if not gap < 0.01), None)
 
 
-def test_the_kv_fault_gives_the_logits_of_oscar_cache(model):
+@pytest.mark.parametrize("per_head", [False, True])
+def test_the_kv_fault_gives_the_logits_of_oscar_cache(model, per_head, tmp_path):
     prompt, continuation = model.encode(TEXT), model.encode("and twenty more to go")
-    engine = Engine(model, parse(["kv-quantization:bits=4,rotation=hadamard,prefix=4,recent=8"]))
+    calibrate(model, [prompt], tmp_path, per_head=per_head)
+    engine = Engine(model, parse([f"kv-quantization:bits=4,rotation={tmp_path},prefix=4,recent=8"]))
     logits = logits_along(engine, prompt, continuation)
-    cache = OscarCache(model.network.config, bits=4, rotation="hadamard", prefix=4, recent=8)
+    cache = OscarCache(model.network.config, bits=4, rotation=tmp_path, prefix=4, recent=8)
     expected = model.network.generate(
         torch.tensor([prompt]),
         cache=cache,

@@ -47,6 +47,14 @@ def test_other_objectives_load_from_a_run_folder(folder):
     assert len(rotations.load(folder, "k", 2, 32)) == 2
 
 
+@pytest.mark.parametrize("name", ["k_rotation_perhead.pt", "k_perhead.pt"])
+def test_oscars_rotations_for_each_head_are_preferred_to_shared_ones(folder, name):
+    stack = torch.stack([torch.eye(32), rotations.hadamard(32).float()])
+    layers = {str(layer): {"layer_id": layer, "rotation": stack} for layer in range(2)}
+    torch.save({"format_version": 2, "source_grouping": "per_kv_head", "layers": layers}, folder / name)
+    assert torch.equal(rotations.load(folder, "k", 2, 32, 2)[1], stack)
+
+
 def with_matrix(matrix):
     return lambda checkpoint: checkpoint["layers"][1].update(rotation=matrix)
 
@@ -54,11 +62,13 @@ def with_matrix(matrix):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda checkpoint: checkpoint.update(format_version=2), "format_version 2"),
+        (lambda checkpoint: checkpoint.update(format_version=3), "format_version 3"),
         (lambda checkpoint: checkpoint.pop("layers"), "not a checkpoint of rotations"),
         (lambda checkpoint: checkpoint["layers"].pop(1), "for 1 layer, and the model has 2"),
         (with_matrix(None), "Layer 1 .* has no rotation"),
         (with_matrix(torch.eye(128)), r"\[128, 128\], and the model's heads are 32"),
+        (with_matrix(torch.eye(32).expand(4, 32, 32)), "for 4 KV heads, and the model has 2"),
+        (with_matrix(torch.stack([torch.eye(32), torch.ones(32, 32)])), "not orthogonal"),
         (with_matrix(torch.ones(32, 32)), "not orthogonal"),
         (with_matrix(torch.eye(32) * torch.nan), "not orthogonal"),
     ],

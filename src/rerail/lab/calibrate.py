@@ -46,13 +46,18 @@ def prompts_of(model: Model, requests: Sequence[Json], budget: int | None) -> li
 
 
 def calibrate(
-    model: Model, prompts: Sequence[Sequence[int]], folder: Path, advance: Callable[[int], None] = lambda _: None
+    model: Model,
+    prompts: Sequence[Sequence[int]],
+    folder: Path,
+    advance: Callable[[int], None] = lambda _: None,
+    *,
+    per_head: bool = False,
 ) -> list[Path]:
     """Writes the checkpoints for keys and values. `advance` is told of tokens, each of which is read in both passes."""
     rotations.hadamard(model.head_dim)  # refuses an unsuitable model before the work
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        keys, values = targets(model, prompts, advance)
+        keys, values = targets(model, prompts, advance, per_head=per_head)
         if not (keys.isfinite().all() and values.isfinite().all()):
             raise LabError(f"The activations of {model.name} are not finite. Use a checkpoint in bfloat16 or float32.")
         return [
@@ -63,8 +68,10 @@ def calibrate(
         raise LabError(f"Cannot write to {folder}: {error.strerror}. Choose another folder with --output.") from None
 
 
-def targets(model: Model, prompts: Sequence[Sequence[int]], advance: Callable[[int], None]) -> tuple[Tensor, Tensor]:
-    """OSCAR's `qqt` and `sst`, each [layers, channels, channels].
+def targets(
+    model: Model, prompts: Sequence[Sequence[int]], advance: Callable[[int], None], *, per_head: bool = False
+) -> tuple[Tensor, Tensor]:
+    """OSCAR's `qqt` and `sst`, each [layers, channels, channels], or with `per_head` [layers, KV heads, ...].
 
     A key's error matters along the directions that queries use, and a value's as much as its key draws attention.
     That weight depends on all the queries, hence the second pass.
@@ -88,7 +95,8 @@ def targets(model: Model, prompts: Sequence[Sequence[int]], advance: Callable[[i
         for prompt in prompts:
             _read(model, prompt, tap)
             advance(len(prompt))
-    return qqt.mean(1), (sst / weight_sums).mean(1)
+    sst /= weight_sums
+    return (qqt, sst) if per_head else (qqt.mean(1), sst.mean(1))
 
 
 @torch.no_grad()

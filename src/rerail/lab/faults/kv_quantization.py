@@ -25,7 +25,8 @@ class KvQuantization(KvSettings, Fault, frozen=True):
         if len(slots):
             for layer, cache in enumerate(runner.cache):
                 for index, kind in enumerate(KINDS):
-                    cache[slots, index] = runner.network.kv_quantizer.restore(cache[slots, index], layer, kind)
+                    by_head = cache[slots, index].transpose(0, 1)
+                    cache[slots, index] = runner.network.kv_quantizer.restore(by_head, layer, kind).transpose(0, 1)
 
     def settled(self, sequence: Sequence) -> int:
         return max(sequence.computed - self.recent, min(sequence.computed, self.prefix))

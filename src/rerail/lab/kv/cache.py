@@ -8,16 +8,18 @@ import torch
 from torch import Tensor
 from transformers import Cache, DynamicLayer, PreTrainedConfig
 
+from rerail.lab.errors import LabError
+from rerail.lab.kv.attention import as_tensor
 from rerail.lab.kv.quantizer import KvQuantizer
 from rerail.lab.kv.settings import KINDS, KvSettings
-from rerail.lab.kv.store import Store
+from rerail.lab.kv.store import Rows, Store
 
 
 class OscarCache(Cache):
     """A cache for `model.generate` that packs all but the first and the newest tokens into a few bits.
 
     Args:
-        config: The model's configuration.
+        config: The model's configuration, `model.config`.
         bits: 2, 4 or 8. With 16, keys and values are rotated and nothing more.
         group: Channels that share a scale; at most a whole head.
         rotation: `"none"`, `"hadamard"`, or a folder of rotations such as `rerail lab calibrate` writes.
@@ -26,6 +28,9 @@ class OscarCache(Cache):
         lloyd_max: Set the four levels by a group's mean and deviation, and not by its extremes.
         prefix: The first tokens, which stay exact.
         recent: The newest tokens, which are exact until they leave this window.
+
+    Raises:
+        ValueError: A setting is bad, or the configuration or the rotations are not the model's.
     """
 
     def __init__(
@@ -41,6 +46,12 @@ class OscarCache(Cache):
         prefix: int = 64,
         recent: int = 256,
     ) -> None:
+        if not isinstance(config, PreTrainedConfig):
+            raise LabError(
+                f"OscarCache takes the model's configuration, not a {type(config).__name__}. Pass model.config."
+            )
+        if not isinstance(rotation, str | os.PathLike):
+            raise LabError(f'rotation must be "none", "hadamard" or the path of a folder, not {rotation!r}.')
         settings = KvSettings(
             bits=bits,
             group=group,
@@ -53,8 +64,19 @@ class OscarCache(Cache):
         )
         config = config.get_text_config(decoder=True)
         quantizer = KvQuantizer(settings, config)
-        self._layers = [_Layer(quantizer, index) for index in range(config.num_hidden_layers)]
+        self._layers = [_Layer(quantizer, index, config) for index in range(config.num_hidden_layers)]
         super().__init__(layers=[*self._layers])
+
+    def update(
+        self, key_states: Tensor, value_states: Tensor, layer_idx: int, *args: Any, **kwargs: Any
+    ) -> tuple[Tensor, Tensor]:
+        """Stores a layer's new tokens, and returns all of its keys and values."""
+        if layer_idx >= len(self._layers):
+            raise LabError(
+                f"The model has more layers than the cache's {len(self._layers)}. Pass this model's own config."
+            )
+        keys, values = super().update(key_states, value_states, layer_idx, *args, **kwargs)
+        return keys, values
 
     @property
     def nbytes(self) -> int:
@@ -63,22 +85,31 @@ class OscarCache(Cache):
 
 
 class _Layer(DynamicLayer):
-    def __init__(self, quantizer: KvQuantizer, index: int) -> None:
+    def __init__(self, quantizer: KvQuantizer, index: int, config: PreTrainedConfig) -> None:
         super().__init__()
-        self._quantizer, self._index = quantizer, index
+        self._quantizer, self._index, self._config = quantizer, index, config
         self.stores: list[Store] = []
         self.record_past = False
 
     def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **extra: Any) -> tuple[Tensor, Tensor]:
         if not self.get_seq_length():
+            self._quantizer.check(key_states, self._index, "k")
+            self._quantizer.check(value_states, self._index, "v")
             padding = _left_padding(extra.get("kwargs", {}).get("position_ids"), len(key_states))
             self.stores = [Store(self._quantizer, self._index, kind, key_states, padding) for kind in KINDS]
             self.is_initialized = True
         self.crop(0)
-        keys, values = self.stores[0].append(key_states), self.stores[1].append(value_states)
+        keys, values = self._append(self.stores[0], key_states), self._append(self.stores[1], value_states)
         if not self.record_past:
             self.crop(0)
         return keys, values
+
+    def _append(self, store: Store, new: Tensor) -> Tensor:
+        rows = store.append(new)
+        if not isinstance(rows, Rows):
+            return rows
+        # Many queries share the cost of unpacking, and other kinds of attention have kernels that need real memory.
+        return as_tensor(rows) if new.shape[2] == 1 and self._config._attn_implementation == "sdpa" else rows.unpack()
 
     def activate_past_recording(self, **_: Any) -> None:
         """Drafts must push nothing out of the recent window until `crop` has removed the rejected ones."""

@@ -1,5 +1,6 @@
 """How keys and values are quantized."""
 
+from numbers import Integral, Real
 from typing import Literal
 
 import msgspec
@@ -26,14 +27,16 @@ class KvSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     recent: int = 256
 
     def __post_init__(self) -> None:
-        if self.bits not in (2, 4, 8, UNQUANTIZED):
-            raise LabError(f"bits must be 2, 4 or 8, or 16 for the rotation alone, not {self.bits}.")
+        if not isinstance(self.bits, Integral) or self.bits not in (2, 4, 8, UNQUANTIZED):
+            raise LabError(f"bits must be 2, 4 or 8, or 16 for the rotation alone, not {self.bits!r}.")
         for name, least in (("group", 2), ("prefix", 0), ("recent", 0)):
             if not isinstance(value := getattr(self, name), int) or value < least:
                 raise LabError(f"{name} must be a whole number from {least} up, not {value!r}.")
         for kind in KINDS:
-            if not 0 <= self.clip(kind) <= 1:
-                raise LabError(f"{kind}_clip must be from 0 (no clipping) to 1, not {self.clip(kind)}.")
+            if not isinstance(clip := self.clip(kind), Real) or not 0 <= float(clip) <= 1:
+                raise LabError(f"{kind}_clip must be from 0 (no clipping) to 1, not {clip!r}.")
+        if self.lloyd_max not in (True, False, None):
+            raise LabError(f"lloyd_max must be True or False, not {self.lloyd_max!r}.")
         if self.lloyd_max and self.bits != 2:
             raise LabError("The Lloyd-Max levels are for 2 bits. Leave out lloyd_max or bits.")
 

@@ -32,7 +32,7 @@ class Cell:
         """What a saved result is a result of. Rotations that were fitted again are another cell."""
         parts = [describe(fault) for fault in self.faults]
         if (kv := self.find(KvQuantization)) and kv.rotation not in ("none", "hadamard"):
-            files = sorted(Path(kv.rotation).expanduser().rglob("[kv]_rotation_*.pt"))
+            files = sorted(Path(kv.rotation).expanduser().rglob("[kv]_*.pt"))
             parts.append(hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16])
         return " + ".join(parts)
 
