@@ -55,10 +55,22 @@ def test_running_sums_give_the_targets_of_a_whole_dump(llama):
         sst.append(values[head].T @ torch.diag(weights / weights.sum()) @ values[head])
     for found, by_head in zip(targets(llama, prompts, lambda _: None), (qqt, sst), strict=True):
         torch.testing.assert_close(found[0], sum(by_head) / 2, atol=1e-4, rtol=0)
+    for found, by_head in zip(targets(llama, prompts, lambda _: None, per_head=True), (qqt, sst), strict=True):
+        torch.testing.assert_close(found[0], torch.stack(by_head), atol=1e-4, rtol=0)
 
 
-def test_a_cache_takes_what_it_writes(calibrate, model):
-    result = calibrate(LINES, "--model", model.name)
+def test_rotations_for_each_head_are_in_oscars_second_format(calibrate, tmp_path):
+    assert calibrate(LINES, "--per-head").exit_code == 0
+    for kind in "kv":
+        checkpoint = torch.load(tmp_path / "rotations" / f"{kind}_rotation_perhead.pt", weights_only=True)
+        assert (checkpoint["format_version"], checkpoint["source_grouping"]) == (2, "per_kv_head")
+        first, second = checkpoint["layers"][1]["rotation"]
+        assert first.shape == (32, 32) and not torch.allclose(first, second, atol=0.1)
+
+
+@pytest.mark.parametrize("options", [[], ["--per-head"]])
+def test_a_cache_takes_what_it_writes(calibrate, model, options):
+    result = calibrate(LINES, "--model", model.name, *options)
     assert result.exit_code == 0
     assert "tokens of 3 requests" in result.stdout
     prompt = torch.tensor([model.encode(LINES[:40])])

@@ -4,10 +4,13 @@ import socket
 import urllib.request
 from pathlib import Path
 
+import msgspec
 import pytest
 from typer.testing import CliRunner
 
 from rerail.cli import app
+from rerail.cli.lab import serve
+from rerail.lab.faults import FAULTS
 from testbed.lab import lab
 
 
@@ -25,6 +28,13 @@ def test_it_serves_a_folder_with_its_faults_and_flags(llama):
             with urllib.request.urlopen(f"{url}/v1/completions", body) as response:
                 usage = json.load(response)["usage"]
     assert (usage["completion_tokens"], usage["prompt_tokens_details"]) == (10, {"cached_tokens": 0})
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_help_gives_each_setting_of_a_fault_with_its_default(name):
+    (paragraph,) = (part for part in serve.__doc__.split("\n\n") if part.split()[0] == name)
+    for key, default in msgspec.structs.asdict(FAULTS[name]()).items():
+        assert (key if default is None or default is False else f"{key}={default}".removesuffix(".0")) in paragraph
 
 
 def test_an_unknown_fault_is_refused_before_the_model_loads(tmp_path):
