@@ -4,6 +4,10 @@
 
 It reads the public reports of public_reports.jsonl, and every launch in the Markdown and YAML of each folder, such as
 a checkout of vllm-project/recipes or sgl-project/sgl-cookbook.
+
+The reports that were "set aside" came from the same searches as the table of known causes: they are those whose number
+is divisible by four, and the table's author had read them. The others were found afterwards, by new searches for
+symptoms. The table has rows for some of the misses, so this script no longer gives blind counts for either part.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The facts of a setup by name, and the conditions on them that the tables state. docs/known-causes.md has both."""
+"""The facts of a setup by name, and the tables' conditions on them. data/known_causes.toml describes both."""
 
 import re
 from operator import attrgetter

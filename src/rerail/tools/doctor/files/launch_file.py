@@ -1,4 +1,9 @@
-"""Finds the server's command and environment in a script or in something pasted."""
+"""Finds the server's command and environment in a script or in something pasted.
+
+Prompts, code fences and the prose around them are passed over, and a pasted command may have lost its backslashes.
+Variables, defaults, arrays and simple `if` tests are worked out. `$(…)` and variables that the file does not set are
+kept as they are. A variable that is set in a `case`, or under a test that cannot be decided, is unknown.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""Hashes the model's files against a checksum list, or against a revision on the Hugging Face hub."""
+"""Hashes the model's files against a checksum list, or against a revision on the Hugging Face Hub.
+
+A list may be as `sha256sum`, `shasum --tag` or `git lfs ls-files -l` writes it.
+"""
 
 import hashlib
 import re

@@ -1,4 +1,10 @@
-"""A stand-alone script that reproduces the failure: `script.py`, with the case as data."""
+"""A stand-alone script that reproduces the failure: `script.py`, with the case as data.
+
+The script checks known answers, endings and crossed text as the doctor does, but has a few lines in place of the
+detectors. Those were set on half of 110 model-labelled replies of SmolLM2-135M. On the other half, in rerail 0.1.0,
+they saw 30 of 43 failures (7 of 14 for garble), and objected to none of 12 healthy replies. They objected to 4 of 511
+ordinary replies of larger models, and to 21 when looking for garble.
+"""
 
 import math
 import re

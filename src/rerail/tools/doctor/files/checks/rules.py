@@ -12,7 +12,7 @@ from rerail.tools.doctor.findings import HINT, LIKELY, Cause, CauseId, Lead
 
 
 class Rule(Struct, forbid_unknown_fields=True):
-    """A row of either table. docs/known-causes.md describes the fields."""
+    """A row of either table. data/known_causes.toml describes the fields."""
 
     cause: CauseId
     evidence: str
