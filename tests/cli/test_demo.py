@@ -28,7 +28,7 @@ async def test_the_demo_runs_live(guarded):
         return Reply(REST if request.prefill else GOOD + LOOP[:4000] if "poem" in request.raw.decode() else "Fine.")
 
     result = await asyncio.to_thread(demo, (await guarded(engine)).direct)
-    assert result.exit_code == 0 and "loop healed" in result.stdout and "nothing was wrong" in result.stdout
+    assert result.exit_code == 0 and "loop healed" in result.stdout and "changed nothing" in result.stdout
     assert "loop detected" in result.stdout and "no failure detected" in result.stdout
 
 

@@ -49,4 +49,7 @@ async def _forecast(guard: Client, requests: list[Json]) -> str:
     seconds_a_token = (monotonic() - began) / max(timed.tokens, 1)
     seconds = seconds_a_token * 2 * sum(body["max_tokens"] for body in requests)
     duration = counted(round(seconds / 60), "minute") if seconds > 90 else counted(math.ceil(seconds), "second")
-    return f"At this server's speed it takes up to about {duration}. A lower --max-tokens makes it shorter."
+    return (
+        f"At this server's speed it takes up to about {duration}. "
+        "A lower --max-tokens makes it shorter, but a loop may then end before it is detected."
+    )

@@ -66,8 +66,9 @@ def _ending(seen: Seen) -> str:
 
 def _outcome(without: Seen, guarded: Seen) -> str:
     if not guarded.note:
-        return "nothing was wrong, and nothing was changed"
-    by = f" by {', then '.join(retries)}" if (retries := guarded.note["retries"]) else ""
+        return "the guard saw no failure, and changed nothing"
+    how = "by" if guarded.note["action"] == "healed" else "after trying"
+    by = f" {how} {', then '.join(retries)}" if (retries := guarded.note["retries"]) else ""
     saved = without.tokens - guarded.tokens
     cost = f"{saved} tokens saved" if saved >= 0 else f"{-saved} tokens more"
     return f"{guarded.note['kind']} {guarded.note['action']}{by}; {cost}"
