@@ -185,6 +185,19 @@ def test_attention_on_packed_rows_takes_the_options_of_sdpa(llama, options, edit
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
+def test_it_decodes_under_autocast(llama):
+    network, prompt = llama.network, tokens(1, 30)
+
+    def decoded(cache):
+        network(prompt[:, :-1], cache=cache)
+        return network(prompt[:, -1:], cache=cache).logits.float()
+
+    with torch.autocast("cpu"):
+        found = decoded(OscarCache(network.config, bits=8, **WINDOWS))
+    expected = decoded(DynamicCache())
+    assert (found - expected).norm() < expected.norm() / 5
+
+
 def test_each_head_is_rotated_by_its_own_matrix(llama, per_head):
     config, states = llama.network.config, rows(1, 2, 20)
     matrices = rotations.load(per_head, "k", 2, 32, 2)[1]

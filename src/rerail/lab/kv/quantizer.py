@@ -32,7 +32,7 @@ class Packed(NamedTuple):
     """
 
     codes: Tensor  # [..., bytes, tokens]
-    scales: Tensor  # [..., 2, groups, tokens]: each group's lowest value and its step, in float16
+    scales: Tensor  # [..., 2, groups, tokens]: each group's lowest value and its step, as the bits of a float16
 
     @property
     def tokens(self) -> int:
@@ -78,14 +78,14 @@ class KvQuantizer:
         return self.unpack(self.pack(rows, layer, kind), layer, kind, rows.dtype)
 
     def pack(self, rows: Tensor, layer: int, kind: Kind) -> Packed:
-        rotated = self._rotate(rows.float(), layer, kind)
+        rotated = self._rotate(rows.float(), layer, kind).float()  # under autocast, bfloat16 would overflow the codes
         if self.settings.bits == UNQUANTIZED:
             return Packed(rotated.to(rows.dtype).mT, rows.new_empty(*rows.shape[:-2], 2, 0, rows.shape[-2]))
         groups = _clipped(rotated, self.settings.clip(kind)).unflatten(-1, (-1, self._group))
         codes, lowest, step = _lloyd_max(groups) if self.settings.lloyd_max else _min_max(groups, self.settings.bits)
         shifts = self._shifts(rows.device)
         parts = codes.to(torch.uint8).flatten(-2).mT.unflatten(-2, (len(shifts), -1))
-        scales = torch.cat([lowest, step], -1).half().transpose(-1, -3)
+        scales = torch.cat([lowest, step], -1).half().view(torch.int16).transpose(-1, -3)  # autocast refuses float16
         return Packed((parts << shifts).sum(-3, dtype=torch.uint8).contiguous(), scales.contiguous())
 
     def unpack(self, packed: Packed, layer: int, kind: Kind, dtype: torch.dtype) -> Tensor:
@@ -116,7 +116,7 @@ class KvQuantizer:
         """The codes as [..., groups, channels, tokens], and lowest values and steps that broadcast over them."""
         parts = packed.codes.unsqueeze(-3) >> self._shifts(packed.codes.device)
         codes = parts.bitwise_and_(2**self.settings.bits - 1).flatten(-3, -2).to(dtype)
-        lowest, step = packed.scales.to(dtype).unsqueeze(-2).unbind(-4)
+        lowest, step = packed.scales.view(torch.float16).to(dtype).unsqueeze(-2).unbind(-4)
         return codes.unflatten(-2, (-1, self._group)), lowest, step
 
     def _shifts(self, device: torch.device) -> Tensor:
