@@ -3,6 +3,8 @@
     python -m benchmarks.lab.sweeps CORPUS_FOLDER WORK_FOLDER [QUESTION…]
 
 The work folder keeps the rotations and the journals, so a run can be stopped and continued, and sweeps share cells.
+All of them take about half an hour on one core. The exact windows are an eighth of the published ones, so that short
+replies are quantized at all. Intervals cover the choice of replies, and not that of the calibration set.
 """
 
 import re
