@@ -65,6 +65,14 @@ async def test_c_is_a_stop_set_with_colibris_own_fix():
     assert "COLI_SERVE_ALL_STOPS=1" in report["causes"][0]["fix"] and "<|user|>" in report["causes"][0]["evidence"]
 
 
+async def test_d_blames_the_bare_prompt_even_if_there_is_no_time_to_try_it_as_a_chat(saved):
+    body = {"prompt": "What is the capital of France?", "max_tokens": 512, "temperature": 0}
+    patient = Patient(when(lambda call: call.raw, "," * 900), speed=10)
+    report = await examine(patient, request=saved(body), launch=saved(GEMMA), budget=150)
+    first = report["causes"][0]
+    assert (first["id"], first["strength"]) == ("raw-completion", "likely") and "budget ran out" in first["evidence"]
+
+
 async def test_d_is_a_raw_completion_and_the_corrected_request_ends(saved, http):
     body = {"model": "gemma", "prompt": "What is the capital of France?", "max_tokens": 512, "temperature": 0}
     curl, floods = f"curl localhost:8000/v1/completions -d '{json.dumps(body)}'", when(lambda call: call.raw, "," * 900)

@@ -6,7 +6,7 @@ from rerail.guard.wire.request import Request
 from rerail.report import Rate
 from rerail.tools.doctor.context import Experiment, ExperimentContext, TrialFactory
 from rerail.tools.doctor.experiments.decoding import about_drafts
-from rerail.tools.doctor.findings import HINT, LIKELY, Case, Cause, Doubt, ranked
+from rerail.tools.doctor.findings import HINT, LIKELY, Case, Cause, CauseId, Doubt, ranked
 from rerail.tools.doctor.outcome import Outcome, Outcomes, arm, failed, in_words, rate, typical
 from rerail.tools.doctor.request_file import FailingRequest
 
@@ -25,6 +25,7 @@ class Replay:
         self.outcomes: list[Outcome] = []
         self.remedy = ""  # the first that was measured to help
         self.smallest: Case | None = None
+        self.ruled_out: set[CauseId] = set()  # by a changed request that failed too
         self._whole = False
         self._longest = _FEWEST_TOKENS
 
@@ -94,6 +95,11 @@ class Replay:
             return
         evidence = f"Replies to your request {in_words(self.outcomes)}, and no cause in the request or cache was shown."
         arms, case = (arm("as sent", self.outcomes),), self.smallest or typical(self.outcomes).example
+        if self.request.bare and "raw-completion" not in self.ruled_out:
+            untried = "It is a bare prompt, and the budget ran out before it was fully tried as a chat message."
+            evidence = f"Replies to your request {in_words(self.outcomes)}. {untried}"
+            yield Cause("raw-completion", LIKELY, evidence, arms=arms, case=case)
+            return
         if faults := [cause for cause in ranked(in_files) if cause.strength > HINT and cause.id != "setting-ignored"]:
             yield Cause(faults[0].id, LIKELY, evidence, faults[0].fix, arms, case)
             return

@@ -41,6 +41,8 @@ async def run(replay: Replay, context: ExperimentContext) -> Experiment:
         return
     for variation in _variations(replay, context):
         yield (finding := await _try(variation, replay, context))
+        if isinstance(finding, RuledOut):
+            replay.ruled_out.add(variation.cause)
         if isinstance(finding, Cause) and finding.id in ("raw-completion", "chat-template"):
             return  # the later variations would change two things
 
