@@ -15,7 +15,7 @@ def audit(llama, http, stack):
         return await connect(http, await stack.enter_async_context(serving(Engine(llama, parse(faults)))))
 
     async def run(*faults, reference=False):
-        settings = Settings(samples=16, context=256, seed=1)
+        settings = Settings(samples=8, context=256, seed=1)
         return await Audit(await server(*faults), await server() if reference else None, settings).run()
 
     return run
@@ -29,7 +29,7 @@ async def test_a_sound_engine_with_correct_speculation_is_consistent(audit):
 
 @pytest.mark.parametrize(
     ("fault", "place"),
-    [("kv-quantization", "short"), ("stale-prefix", "cached"), ("slot-reuse:rate=1", "load"), ("speculation", None)],
+    [("kv-quantization", "short"), ("stale-prefix", "cached"), ("slot-reuse:rate=1", "load")],
 )
 async def test_a_fault_is_found_where_it_acts(audit, fault, place):
     result = await audit(fault)

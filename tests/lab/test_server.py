@@ -124,10 +124,10 @@ async def test_the_end_of_turn_can_be_ignored_shown_and_put_off(post):
 
 async def test_rerail_takes_it_for_vllm_and_continues_its_replies(http, url, post, llama, letters):
     client = Client(http, base_url(url), {})
-    identity = await client.identify()
-    assert (identity.engine.name, identity.models) == ("vllm", (llama.name,)) and identity.version
+    engine = await client.identify()
+    assert (engine.name, list(engine.models)) == ("vllm", [llama.name]) and engine.version
     text = text_of(await post(max_tokens=30, **letters))
-    continued = await identity.engine.continued(client, {"messages": HELLO}, Prefix(content=text[:12]))
+    continued = await client.run(engine.continued(client.server, {"messages": HELLO}, Prefix(content=text[:12])))
     assert text_of(await post(**continued, max_tokens=18, **letters)) == text[12:]
     assert Drafts().read_metrics((await client.ask("/metrics")).text)
 

@@ -34,6 +34,8 @@ GENERATED_TOKENS = {
     "vllm": ("vllm:generation_tokens_total", {}),
     "sglang": ("sglang:realtime_tokens_total", {"mode": "decode"}),
 }
+# A retry that meets the small token limit of a test has not ended by itself, so it does not count as healed.
+RETRIED_ENDINGS = (("healed", "stop"), ("stopped", "length"))
 UNREPEATABLE_FIELDS = {"id", "item_id", "created", "created_at", "completed_at"}
 
 
@@ -62,7 +64,7 @@ def assert_the_chant_goes_on(text):
 
 def assert_healed(got, *, may_just_end=False):
     """With `may_just_end`, it is enough that the model ends the chant by itself, which it never does unguarded."""
-    assert got.note and (got.note["kind"], got.note["action"]) == ("loop", "healed"), got
+    assert got.note and got.note["kind"] == "loop" and (got.note["action"], got.reason) in RETRIED_ENDINGS, got
     assert "repetition penalty" in got.note["retries"] and not got.error, got
     if not (may_just_end and got.reason == "stop"):
         assert_the_chant_goes_on(got.content)

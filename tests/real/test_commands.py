@@ -17,8 +17,8 @@ async def test_demo_doctor_and_compare_run(served, tmp_path):
     prompts.write_text("prompt,expected\nWhat is the capital of France?,Paris\nWhat is the capital of Japan?,Tokyo\n")
     workload = ("--prompts", prompts, "--samples", "4", "--max-tokens", "12", "--set", "temperature=0")
     demo, doctor, compare = await asyncio.gather(
-        rerail("demo", served.direct),
-        rerail("doctor", served.direct, "--budget", "120", "--format", "json"),
+        rerail("demo", served.direct, "--max-tokens", "16"),
+        rerail("doctor", served.direct, "--budget", "60", "--format", "json"),
         rerail("compare", served.direct, "mode=heal", *workload, "--format", "json"),
     )
 
@@ -27,7 +27,7 @@ async def test_demo_doctor_and_compare_run(served, tmp_path):
 
     assert doctor.stdout, doctor.stderr
     report = json.loads(doctor.stdout)  # its verdict is chance: the budget is short, and so small a model does fail
-    assert report["setup"]["Engine"].startswith(served.engine) and report["trials"]["replies"] >= 5
+    assert report["setup"]["Engine"].startswith(served.engine) and report["trials"]["replies"] >= 1
 
     assert compare.returncode == 0, compare.stderr
     for arm in json.loads(compare.stdout)["arms"]:

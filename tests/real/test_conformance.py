@@ -6,7 +6,7 @@ import pytest
 
 from rerail import detect
 from tests.clients import APIS, say
-from tests.real.asking import CHAT_APIS, CITY, GREEDY, SHOWN_CALL, THINKING
+from tests.real.asking import CHAT_APIS, CITY, GREEDY, RETRIED_ENDINGS, SHOWN_CALL, THINKING
 
 # A small model goes on with any pattern that it is shown.
 VERSE = "Rain, rain, go away,\n"
@@ -78,11 +78,8 @@ async def test_reasoning_is_closed_at_its_limit(request, guard_for, engine, api,
     if engine in ("vllm", "sglang"):
         asking |= {"model": "m", "max_tokens": 16, "extra": THINKING[api]}
     got = await say(api, setup.url, "Describe a lighthouse in detail.", stream=stream, **asking)
-    assert (got.note["kind"], got.note["action"], got.note["retries"]) == (
-        "long-reasoning",
-        "healed",
-        ["reasoning closed"],
-    )
+    assert (got.note["kind"], got.note["retries"]) == ("long-reasoning", ["reasoning closed"])
+    assert (got.note["action"], got.reason) in RETRIED_ENDINGS
     assert got.content.strip() and 0 < len(got.reasoning.split()) <= 7
 
 

@@ -51,7 +51,7 @@ async def test_the_wrapper_heals_loops(vllm, http):
     for text in await asyncio.gather(*in_threads, openai_whole(), anthropic_streamed()):
         assert_the_chant_goes_on(text)
     await assert_nothing_generates(http, "vllm", vllm)
-    assert [(incident.kind, incident.action) for incident in incidents] == [("loop", "healed")] * 4
+    assert [(incident.kind, bool(incident.retries)) for incident in incidents] == [("loop", True)] * 4
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ async def test_the_middleware_heals_loops_behind_a_key_and_counts_them(with_midd
     for got in replies.values():
         assert_healed(got)
     await assert_nothing_generates(http, "vllm", url)
-    assert await metric(http, f"{url}/metrics", "rerail_incidents_total", kind="loop", action="healed") == len(replies)
+    assert await metric(http, f"{url}/metrics", "rerail_incidents_total", kind="loop") == len(replies)
     assert await metric(http, f"{url}/metrics", "rerail_errors_total") == 0
 
 

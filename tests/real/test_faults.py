@@ -30,7 +30,7 @@ async def comes_free_within_a_second(http, url):
 
 @pytest.mark.parametrize("stream", [True, False])
 async def test_the_slot_is_free_within_a_second_of_a_cut(llamacpp, guard_for, http, stream):
-    setup = await guard_for(llamacpp, mode="stop")
+    setup = await guard_for(llamacpp, mode="stop", cut_early=True)
     reply = asyncio.create_task(say("chat", setup.url, stream=stream, **looping("chat") | {"max_tokens": 1500}))
     was_busy = False
     while not reply.done():
