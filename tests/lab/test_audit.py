@@ -14,8 +14,8 @@ def audit(llama, http, stack):
     async def server(*faults):
         return await connect(http, await stack.enter_async_context(serving(Engine(llama, parse(faults)))))
 
-    async def run(*faults, reference=False):
-        settings = Settings(samples=8, context=256, seed=1)
+    async def run(*faults, reference=False, samples=8):
+        settings = Settings(samples=samples, context=256, seed=1)
         return await Audit(await server(*faults), await server() if reference else None, settings).run()
 
     return run
@@ -32,7 +32,7 @@ async def test_a_sound_engine_with_correct_speculation_is_consistent(audit):
     [("kv-quantization", "short"), ("stale-prefix", "cached"), ("slot-reuse:rate=1", "load")],
 )
 async def test_a_fault_is_found_where_it_acts(audit, fault, place):
-    result = await audit(fault)
+    result = await audit(fault, samples=16)
     assert (result.verdict, result.place) == ("drift", place)
 
 
