@@ -159,7 +159,7 @@ def test_rotations_that_were_fitted_again_are_measured_again(sweep, measured, ll
         ([KV, "--lengths", "long"], "--lengths takes numbers"),
         ([KV, "--lengths", "4K"], "lengths from 32 to 2,036, and not 4,096"),
         ([KV, "--max-tokens", "2048"], "Lower --max-tokens"),
-        ([KV, "--journal", "prompts.txt"], "not a saved sweep"),
+        ([KV, "--journal", "prompts.txt"], "would be overwritten"),
         ([KV, "--output", "prompts.txt"], "would be overwritten"),
     ],
 )

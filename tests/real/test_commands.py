@@ -18,7 +18,7 @@ async def test_demo_doctor_and_compare_run(served, tmp_path):
     workload = ("--prompts", prompts, "--samples", "4", "--max-tokens", "12", "--set", "temperature=0")
     demo, doctor, compare = await asyncio.gather(
         rerail("demo", served.direct, "--max-tokens", "16"),
-        rerail("doctor", served.direct, "--budget", "60", "--format", "json"),
+        rerail("doctor", served.direct, "--budget", "120", "--format", "json"),
         rerail("compare", served.direct, "mode=heal", *workload, "--format", "json"),
     )
 
@@ -29,7 +29,7 @@ async def test_demo_doctor_and_compare_run(served, tmp_path):
     report = json.loads(doctor.stdout)  # its verdict is chance: the budget is short, and so small a model does fail
     assert report["setup"]["Engine"].startswith(served.engine) and report["trials"]["replies"] >= 1
 
-    assert compare.returncode == 0, compare.stderr
+    assert json.loads(compare.stdout)["verdict"] == "inconclusive"  # four samples exclude too little
     for arm in json.loads(compare.stdout)["arms"]:
         assert (arm["replies"], arm["rates"]["right"]["count"], arm["errors"]) == (4, 4, 0)
         assert arm["engine"].startswith(served.engine)

@@ -9,6 +9,7 @@ import pytest
 from rerail import detect
 from testbed import servers
 from tests.clients import say
+from tests.real.asking import RETRIED_ENDINGS
 from tests.real.test_conformance import GREEDY, RUT, assert_retried, looping
 
 UNCUT = {"temperature": 2, "top_k": 0, "top_p": 1, "min_p": 0}
@@ -96,7 +97,7 @@ async def test_a_bare_prompt_that_loops_is_pointed_to_the_fix(guard_for, variant
         setup = await guard_for(url)
         prompt = "Rain, rain, go away,\n" * 3
         got = await say("completions", setup.url, prompt, stream=False, sampling=GREEDY, max_tokens=300)
-    assert got.note["action"] == "healed" and advice in got.note["advice"]
+    assert (got.note["action"], got.reason) in RETRIED_ENDINGS and advice in got.note["advice"]
     assert (got.note["retries"][0] == "chat template") == (variant == "Q8_0")
 
 

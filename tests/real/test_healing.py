@@ -27,9 +27,9 @@ async def test_a_loop_is_healed_on_every_api(served, http):
         on_each(OPENAI_AND_ANTHROPIC_APIS, lambda api, stream: chant(api, served.url, stream=stream)),
     )
     assert unguarded.reason == "length" and REFRAIN in unguarded.content[-40:]
-    for (_, stream), got in replies.items():
-        # A slow stream has sent many repeats by the cut, and SGLang's penalty does not see them in the prefill.
-        assert_healed(got, may_just_end=stream and served.engine == "sglang")
+    for got in replies.values():
+        # Other engines' penalties also cover the token that ends a turn, since it is in the prompt. SGLang's do not.
+        assert_healed(got, may_just_end=served.engine == "sglang")
         assert got.usage[0] == unguarded.usage[0] and 0 < got.usage[1] <= 150, got
     assert (await newest_incident(http, served.url, "loop"))["engine"] == served.engine
 
