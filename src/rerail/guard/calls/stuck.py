@@ -83,7 +83,11 @@ class _Turns:
         first, second = self.get(one), self.get(other)
         if not first or not second or first.calls != second.calls:
             return False
-        return first.results == second.results or self._without_volatile(one) == self._without_volatile(other)
+        if first.results == second.results:
+            return True
+        if _line_counts(first) != _line_counts(second):  # masking is slow, and changes no line break
+            return False
+        return self._without_volatile(one) == self._without_volatile(other)
 
     def _without_volatile(self, index: int) -> list[str]:
         if index not in self._masked:
@@ -93,6 +97,10 @@ class _Turns:
                 results = sorted(_VOLATILE.sub("#", result) for result in results)
             self._masked[index] = results
         return self._masked[index]
+
+
+def _line_counts(turn: Turn) -> list[int]:
+    return sorted(result.count("\n") for result in turn.results)
 
 
 def _turns_backwards(messages: Sequence[Json]) -> Iterator[Turn]:
