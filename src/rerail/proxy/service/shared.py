@@ -3,15 +3,18 @@
 import ctypes
 import json
 import multiprocessing
+import os
 import secrets
 from typing import Any
 
 _SICK_NAMES = 2**16  # bytes
+# Gunicorn forks the workers. The locks of any other start method need a further process, which tracks them.
+_CONTEXT = multiprocessing.get_context("fork" if hasattr(os, "fork") else None)
 
 
 class Flag:
     def __init__(self) -> None:
-        self._value = multiprocessing.Value("b", False)
+        self._value = _CONTEXT.Value("b", False)
 
     def __bool__(self) -> bool:
         return bool(self._value.get_obj().value)
@@ -28,11 +31,11 @@ class Shared:
     def __init__(self, workers: int = 1) -> None:
         self.worker = 0  # this process's index in `_in_flight`
         self.token = secrets.token_hex(24)  # for a guard that was given none
-        self.keyless = multiprocessing.RawValue(ctypes.c_bool, False)  # the engine has shown that it needs no key
+        self.keyless = _CONTEXT.RawValue(ctypes.c_bool, False)  # the engine has shown that it needs no key
         self.sick = Flag()  # all of the engine's models are
         self.down = Flag()
-        self._in_flight = multiprocessing.RawArray("i", workers)
-        self._sick_models: Any = multiprocessing.Array(ctypes.c_char, _SICK_NAMES)  # as JSON, or empty
+        self._in_flight = _CONTEXT.RawArray("i", workers)
+        self._sick_models: Any = _CONTEXT.Array(ctypes.c_char, _SICK_NAMES)  # as JSON, or empty
 
     def total_in_flight(self, own: int) -> int:
         """Publishes this worker's requests under way, and returns those of all workers."""
