@@ -4,7 +4,10 @@
 
 The log is a gateway's: each line has a request with three earlier exchanges, and its reply, all real model text.
 The bare loop is the least that could do the job: `json.loads` and `detect` on each line, in one process.
-An agent's log is measured too, since its lines must be parsed in order.
+An agent's log is measured too, since its lines must be parsed in order. Each of its turns makes the same call, which
+is the most work for the check of repeated calls. Replies are 16% of the gateway's bytes, and 23% of the agent's.
+
+docs/scan.md's count of stray fragments is `fragments.replies` of `rerail scan CORPUS_FOLDER/ordinary.jsonl.xz`.
 """
 
 import argparse
