@@ -89,6 +89,15 @@ async def test_when_nothing_cures_it_no_cause_is_named_and_private_text_is_not_k
     assert "secret" not in "".join(path.read_text() for path in state.glob("*/*"))
 
 
+async def test_a_restart_after_which_most_requests_end_in_errors_is_no_cure(stack, http, tmp_path):
+    upstream = Scripted(*[Reply("pear")] * 8, *[Reply("apple")] * 5, Reply("Down.", status=500))
+    server, launch = await connect(http, await stack.enter_async_context(listening(upstream.app))), DCP
+    for _ in range(2):
+        await restarts.narrow(setup_of(tmp_path, launch=launch), server, CASE, findings := Findings(), 60)
+        launch = findings.next_steps[0].reason
+    assert findings.setup["Restarts"].splitlines()[1].startswith("0 of 0 failed")
+
+
 async def test_a_failure_that_does_not_come_back_judges_no_restart(stack, http, tmp_path):
     server = await connect(http, await stack.enter_async_context(listening(Scripted(Reply("apple")).app)))
     await restarts.narrow(setup_of(tmp_path, launch=OSCAR), server, CASE, findings := Findings(), 0)

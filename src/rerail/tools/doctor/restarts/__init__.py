@@ -90,8 +90,12 @@ def _could_show_a_cure(first: Rate) -> bool:
 
 
 async def _measure(saved: SavedSearch, bits: int, server: Server, case: Case) -> None:
-    later = await later_rate(server, case, saved.arm(0).rate)
-    saved.add(Restart(bits, later.failures, later.replies, "" if later.replies else "The server answered no request."))
+    first = saved.arm(0).rate
+    later = await later_rate(server, case, first)
+    if later.replies < first.replies and 2 * later.failures < first.failures:  # the errors could hide failures
+        saved.add(Restart(bits, error=f"Only {later.replies} of the trials got a reply that could be judged."))
+    else:
+        saved.add(Restart(bits, later.failures, later.replies))
 
 
 def _conclude(saved: SavedSearch, case: Case, findings: Findings) -> None:

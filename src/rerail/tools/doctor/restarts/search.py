@@ -79,7 +79,7 @@ def _cleared(saved: SavedSearch, culprits: list[Suspect]) -> Iterator[Finding]:
     for number, restart in enumerate(saved.results.values()):
         off = saved.members(restart.off)
         if restart.error:
-            yield NotTested(f"restart {number}", f"Without {names(off)} the server did not start. {restart.error}")
+            yield NotTested(f"restart {number}", f"Without {names(off)} the server did not work. {restart.error}")
         elif not is_cure(saved.arm(0).rate, saved.arm(restart.off).rate):
             cleared |= {suspect: restart for suspect in off if suspect not in culprits}
     for suspect, restart in cleared.items():
