@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from os.path import commonprefix
 from typing import Any
+
+from rerail.guard.prefix import shared_length
 
 MASK = "[masked]"
 SECRET_NAME = r"(?:api[_-]?key|(?:access|private|secret|account)[_-]?key|secret|passw(?:or)?d|passphrase|pwd|token)"
@@ -65,7 +66,7 @@ class Excerpt:
     def __init__(self, text: str, index: int, keys: tuple[str, ...] = ()) -> None:
         left, right = map(well_formed, (text[max(0, index - _MARGIN) : index], text[index : index + _MARGIN]))
         self._plain, self._masked = left + right, masked(left + right, keys)
-        self._index = len(commonprefix([masked(left, keys), self._masked]))  # noqa: RUF071 (these are not paths)
+        self._index = shared_length(masked(left, keys), self._masked)
 
     def sides(self, before: int = 120, after: int = 240) -> tuple[str, str]:
         """Returns that many characters before the index and after it."""

@@ -5,11 +5,11 @@ import json
 import re
 import zlib
 from dataclasses import dataclass
-from os.path import commonprefix
 from types import SimpleNamespace
 
 from aiohttp import web
 
+from rerail.guard.prefix import shared_length
 from rerail.proxy.server import listening
 from rerail.tools.doctor.diagnose import Options, diagnose
 from rerail.tools.doctor.report import report_of
@@ -98,7 +98,7 @@ class Patient:
         prompt = body.get("prompt") or chatml(body["messages"])
         tokens = TOKEN.findall(prompt)[-(self.keeps or 10**9) :]
         prompt, key = "".join(tokens), (body.get("cache_salt"), prompt[:40])
-        cached = len(commonprefix([prompt, self._seen.get(key, "")]))  # noqa: RUF071
+        cached = shared_length(prompt, self._seen.get(key, ""))
         self._seen[key] = prompt
         self.calls.append(Call(body, prompt, answer_to(body, prompt), len(tokens), cached, []))
         return self.calls[-1]

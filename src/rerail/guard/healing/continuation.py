@@ -2,13 +2,13 @@
 
 import re
 from enum import Enum
-from os.path import commonprefix
 
 from msgspec.structs import replace
 
 from rerail.guard.detection import Detector
 from rerail.guard.healing.buffer import has_word
 from rerail.guard.healing.retries import Retry
+from rerail.guard.prefix import shared_length
 from rerail.guard.wire.events import Call, Done, End, Event, Frame, Text
 
 _SAME_OPENING = 16  # bytes of letters and digits, so fewer characters in a script where each says more
@@ -102,7 +102,7 @@ class ContinuationCheck:
         kept, new = _letters(self._kept), _letters(rest)
         if not final and kept and kept.startswith(new):
             return Verdict.UNDECIDED
-        shared = len(commonprefix([kept, new]))  # noqa: RUF071 (these are not paths)
+        shared = shared_length(kept, new)
         same_opening = shared >= max(_SHORTEST_OPENING, min(_SAME_OPENING, len(kept)))
         return Verdict.STARTED_OVER if same_opening or (kept and self._opens_a_reply(rest)) else Verdict.CONTINUES
 
@@ -123,7 +123,7 @@ class ContinuationCheck:
         start += self._overlap(start)
         # The prefill ends in no white space, so the retry writes again any that was sent.
         sent_space = self._kept[len(self._kept.rstrip()) :]
-        return start + len(commonprefix([sent_space, self._new[start:]]))  # noqa: RUF071
+        return start + shared_length(sent_space, self._new[start:])
 
     def _preamble(self) -> int:
         if not self._new_turn or not self._kept or not (preamble := _PREAMBLE.match(self._new)):

@@ -1,12 +1,12 @@
 """The checks that need an ending: no answer, doubt at the token limit, or a repetition that the engine stopped."""
 
-from os.path import commonprefix
 from typing import NamedTuple
 
 from rerail.guard.detection import detect
 from rerail.guard.healing.buffer import ChannelBuffer
 from rerail.guard.healing.call_checks import check_calls
 from rerail.guard.healing.choice import MARKUP_KINDS, Choice
+from rerail.guard.prefix import shared_length
 from rerail.guard.wire.events import End
 
 _FLOOD_TOKENS = 24  # Ollama gives up after 31 equal tokens
@@ -86,7 +86,7 @@ def final_repetition(text: str) -> Repetition:
     """Finds the longest run of exact copies at the end of a text."""
     backwards, best = text[-_TAIL:][::-1], Repetition(len(text), 1)
     for period in range(1, min(_LONGEST_PERIOD, len(backwards) // 2) + 1):
-        run = len(commonprefix([backwards, backwards[period:]]))  # noqa: RUF071 (these are not paths)
+        run = shared_length(backwards, backwards[period:])
         if run >= period and len(text) - run < best.onset:
             best = Repetition(len(text) - run, 1 + run // period)
         if run + period == len(backwards):
