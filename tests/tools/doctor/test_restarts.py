@@ -101,7 +101,7 @@ async def test_a_restart_after_which_most_requests_end_in_errors_is_no_cure(stac
 async def test_a_failure_that_does_not_come_back_judges_no_restart(stack, http, tmp_path):
     server = await connect(http, await stack.enter_async_context(listening(Scripted(Reply("apple")).app)))
     await restarts.narrow(setup_of(tmp_path, launch=OSCAR), server, CASE, findings := Findings(), 0)
-    assert "too rare" in findings.not_tested[0].reason and not findings.causes
+    assert "too seldom" in findings.not_tested[0].reason and not findings.causes
     advised = parse_launch(findings.next_steps[0].reason)
     assert advised.flags["kv_cache_dtype"] == "bfloat16" and "kv_cache_quant_group_size" not in advised.flags
     assert "disable_radix_cache" in advised.flags and not [name for name in advised.env if "OSCAR" in name]

@@ -74,7 +74,7 @@ _FEATURES = (
     Step("JSON mode", features.json_mode, 0.5, "grammar"),
     Step("Bare prompts", features.bare_prompts, 0.5, "raw-completion"),
 )
-_AUDIT = Step("Decoded against scored probabilities", drift.run, 3, drift.SUBJECT)
+_AUDIT = Step("Decoded against scored probabilities", drift.run, 0, drift.SUBJECT)  # in the time that is left
 # For rare faults, while time is left and nothing is found.
 _AGAIN = tuple(Step(f"{step.title}, again", step.run, step.weight) for step in _CONDITIONS[:3])
 

@@ -22,9 +22,9 @@ _CAUSES: dict[Condition, tuple[CauseId, ...]] = {
 async def run(context: ExperimentContext) -> Experiment:
     if context.has_found():
         return
-    seconds = context.seconds_left * _OF_THE_REST
+    seconds = context.seconds_to_confirm * _OF_THE_REST
     longest = max(_SHORTEST, min(_LONGEST, context.tokens_read_in(seconds / 20)))
-    settings = Settings(context=longest, concurrency=context.concurrency, budget=seconds, seed=context.seed())
+    settings = Settings(context=longest, concurrency=context.concurrency, budget=seconds)
     result = await Audit(context.dialect.server, None, settings).run()
     if result.verdict == "drift":
         context.drifts_within = longest

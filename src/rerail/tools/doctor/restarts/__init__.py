@@ -68,8 +68,8 @@ async def narrow(
                 case, first, saved = audit_case(), drifted, SavedSearch.begin(setup, audit_case(), in_files)
         if not _could_show_a_cure(first):
             rare = (
-                f"The fault showed in {first.failures} of {first.replies} trials, which is too rare to tell whether a "
-                "restart cures it. Give a larger --budget."
+                f"The fault showed in {first.failures} of {first.replies} trials, which is too seldom to tell whether "
+                "a restart cures it. Give a larger --budget."
             )
             findings.add(NotTested("restart", rare), *advice(setup, in_files))
             return
