@@ -9,19 +9,28 @@ import tempfile
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
-from testbed.install import ENGINES, HOME, checkpoint, model, program, python, triton
+from testbed.install import ENGINES, HOME, alone_with, checkpoint, model, program, python, triton
 
 MODEL = "smollm2"  # the name under which vLLM and SGLang serve it
 START_SECONDS = 400  # the first start of vLLM or SGLang on a busy machine takes minutes
 NO_STOP = ("no-stop", "--override-kv", "tokenizer.ggml.eos_token_id=int:0")  # a server that runs past the turn
+_PORTS = range(20_000, 22_000)  # below those that the kernel hands out
 _COMMON_FLAGS = ("--host", "127.0.0.1", "--served-model-name", MODEL, "--dtype", "float32")
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port that no other process gets from here or from the kernel, although an engine takes minutes to bind it."""
+    with alone_with("ports"):
+        last = HOME / "last-port"
+        start = int(last.read_text()) + 1 if last.exists() else _PORTS.start
+        for port in chain(range(start, _PORTS.stop), _PORTS):
+            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                last.write_text(str(port))
+                return port
+    raise RuntimeError("No port is free.")
 
 
 @contextmanager

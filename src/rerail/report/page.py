@@ -83,7 +83,8 @@ def _caption(table: Table) -> str:
     if table.spans:
         return "<figcaption>A dot is the value, and its band the interval. The line marks zero.</figcaption>"
     keys = (f'<span class="series-{at % 4}">■</span> {_escaped(name)}' for at, name in enumerate(table.columns[1:]))
-    return f"<figcaption>{' '.join(keys)}</figcaption>"
+    limit = f" The red line is the limit of {table.plot.limit:g}." if table.plot else ""
+    return f"<figcaption>{' '.join(keys)}{limit}</figcaption>"
 
 
 def _escaped(text: str, keep: str = "") -> str:

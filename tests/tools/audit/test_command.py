@@ -64,6 +64,35 @@ async def test_one_damaged_reply_among_many_is_drift_and_is_shown_from_its_onset
     assert result.data["verdict"] == "drift" and worst["onset"] == int(min(worst["divergences"], key=int)) + 20
 
 
+async def test_one_odd_token_is_no_drift(audit):
+    steps = count()
+    assert (await audit(Toy(lambda step: 8 * (next(steps) == 100)), "--samples", 16)).data["verdict"] != "drift"
+
+
+async def test_long_contexts_are_tested_under_load(audit):
+    assert (await audit(Toy(lambda step: 1.5 * (step.position > 220 and step.running > 1)))).data["place"] == "load"
+
+
+async def test_a_server_that_hangs_is_not_consistent(audit):
+    server, requests = Toy(), count()
+    answer = server.routes["/v1/completions"]
+    server.routes["/v1/completions"] = lambda body: answer(body) if next(requests) < 6 else asyncio.Event().wait()
+    data = (await audit(server, "--budget", 2)).data
+    assert data["verdict"] == "inconclusive" and data["stopped"].startswith("The budget ran out after")
+
+
+async def test_short_own_prompts_leave_the_cache_to_built_in_ones_and_no_error_quotes_them(audit, tmp_path):
+    (prompts := tmp_path / "prompts.txt").write_text("A private one.\nAnother.\n")
+    assert (await audit(Toy(lambda step: 0.7 * step.cached), prompts)).data["place"] == "cached"
+
+    async def echo(body):
+        raise web.HTTPBadRequest(text=str(body))
+
+    (server := Toy()).routes["/tokenize"] = echo
+    result = await audit(server, prompts)
+    assert "private" not in result.stdout and "prompts.txt:" in result.data["errors"][0]
+
+
 def lax(random, chances, tokens):
     """Keeps an n-gram draft that is merely not rare."""
     drafts = [tokens[at] for at in range(2, len(tokens)) if tokens[at - 2 : at] == tokens[-2:]]
@@ -156,13 +185,13 @@ async def test_errors_too_few_samples_and_a_drift_at_the_limit_are_never_consist
 
 async def test_own_prompts_are_sent_but_stay_out_of_the_report_and_are_not_overwritten(audit, tmp_path):
     log = tmp_path / "log.jsonl"
-    chats = [[{"role": "user", "content": f"Private question {n}. " * n}] for n in (1, 2, 30, 40, 5000)]
+    chats = [[{"role": "user", "content": f"Private question {n}. " * n}] for n in (1, 2, 60, 70, 5000)]
     log.write_text(
         "".join(json.dumps({"messages": [*c, {"role": "assistant", "content": "Yes."}]}) + "\n" for c in chats)
     )
     result = await audit(server := Toy(), log, "--samples", 16)
     assert result.exit_code == 0 and "Private" not in result.stdout and "log.jsonl" in result.data["worst"]["origin"]
-    assert {chat[0]["content"].count("Private") for chat in server.chats} == {1, 2, 30, 40}
+    assert {chat[0]["content"].count("Private") for chat in server.chats} == {1, 2, 60, 70}
     assert "would be overwritten" in (await audit(Toy(), log, "--output", log)).stderr
 
 

@@ -11,7 +11,7 @@ from rerail.report.rates import ALPHA
 from rerail.tools.audit.reply import Reply
 
 _ALONE = 5  # times the limit, from which one reply is evidence by itself
-_FEWEST_TOKENS = 32  # a shorter reply is judged as if it had so many, so that one odd token is no evidence
+_FEWEST_TOKENS = 32  # a shorter reply is judged as if it had so many
 
 
 class Drift(NamedTuple):
@@ -44,8 +44,8 @@ def drift_of(replies: Iterable[Reply]) -> Drift:
 
 
 def severity(reply: Reply) -> float:
-    """The drift of one reply."""
-    return reply.total / max(len(reply.divergences), _FEWEST_TOKENS)
+    """The drift of one reply without its worst token, since rounding alone can change a mixture's choice of experts."""
+    return (reply.total - max(reply.divergences.values(), default=0)) / max(len(reply.divergences), _FEWEST_TOKENS)
 
 
 def drifts_alone(reply: Reply, limit: float) -> bool:

@@ -41,7 +41,7 @@ class Reply:
         pairs = enumerate(zip(self.generation.tokens, self.scores, strict=False), self.generation.start)
         return {position: divergence(token.top, scored) for position, (token, scored) in pairs if token.top and scored}
 
-    @property
+    @cached_property
     def total(self) -> float:
         return sum(self.divergences.values())
 

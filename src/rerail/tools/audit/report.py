@@ -62,7 +62,8 @@ def finding(result: Result) -> str:
     if bias := next((bias for bias in reversed(result.sampler) if bias.is_shown), None):
         how = f"were drawn {counted(bias.drawn, 'time')}, where their probabilities say {bias.expected:,.0f}"
         return f"The sampler is biased. {bias.kind} {how}"
-    drift = result.drift
+    if not (drift := result.drift).replies:
+        return "An audit was tried"
     return f"No drift was shown in {counted(drift.replies, 'reply', 'replies')} with {counted(drift.tokens, 'token')}"
 
 
@@ -76,8 +77,10 @@ def _summary(result: Result) -> Iterator[Block]:
         yield Sentence(_suspects(result))
     else:
         yield Sentence(headline, "bad")
-        more = "Give more --samples, and a larger --budget." if result.replies else "Give a larger --budget."
+        more = "Give a larger --budget." if result.stopped else "Give more --samples, or prompts with longer answers."
         yield Sentence(result.errors[0] if result.errors else result.obstacle or more)
+    if result.stopped:
+        yield Sentence(result.stopped, "note")
     if result.other_template:
         yield Sentence("The two servers make different tokens of the same chat. Compare their chat templates.")
 
@@ -85,9 +88,10 @@ def _summary(result: Result) -> Iterator[Block]:
 def _excluded(result: Result) -> Iterator[Block]:
     highest = max(drift.high or 0 for drift in result.by_condition.values())
     longest = max(position for reply in result.replies for position in reply.divergences)
+    rate = Rate(0, min(drift.replies for drift in result.by_condition.values())).high
     yield Sentence(
-        f"That excludes a mean KL divergence above {_nats(highest)} in any condition, up to position {longest:,}, "
-        f"and a fault that strikes more than {percent(Rate(0, len(result.replies)).high)} of replies."
+        f"That excludes a mean KL divergence above {_nats(max(highest, 0.0001))} in any condition, up to "
+        f"position {longest:,}, and a fault that spoils over {percent(rate)} of the replies in one condition."
     )
     if not result.has_reference:
         yield Sentence("A fault that the server's prefill shares, as in its weights, takes a --reference.", "note")
@@ -171,7 +175,7 @@ def _interval(drift: Drift) -> str | None:
 
 
 def _nats(value: float) -> str:
-    return "0.0001" if 0.00005 <= value < 0.0001 else f"{value:.4f}" if value < 0.1 else f"{value:,.2f}"
+    return "<0.0001" if value < 0.0001 else f"{value:.4f}" if value < 0.1 else f"{value:,.2f}"
 
 
 def _factor(bias: Bias) -> str:
@@ -195,6 +199,7 @@ def _as_json(result: Result) -> Json:
         "worst": _reply_as_json(worst, result) if worst else None,
         "other_template": result.other_template,
         "errors": result.errors,
+        "stopped": result.stopped or None,
         "obstacle": result.obstacle or None,
         "sources": [source.as_json() for source in result.sources],
     }

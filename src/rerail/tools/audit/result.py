@@ -25,10 +25,12 @@ class Result:
     replies: list[Reply] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)  # of the samples that gave no reply
     obstacle: str = ""  # why this server cannot be called consistent, with the way out
+    stopped: str = ""  # why it ended before its last sample
     other_template: bool = False  # the reference makes other tokens of the same chat
     worst_texts: list[str] = field(default_factory=list)  # of the worst reply's tokens
     sources: list[Source] = field(default_factory=list)
     setup: dict[str, str] = field(default_factory=dict)
+    _biases: dict[int, list[Bias]] = field(default_factory=dict)  # by the number of replies, since they are costly
 
     @property
     def drift(self) -> Drift:
@@ -47,7 +49,9 @@ class Result:
 
     @property
     def sampler(self) -> list[Bias]:
-        return biases(self.replies) if self.checks_sampler else []
+        if len(self.replies) not in self._biases:
+            self._biases[len(self.replies)] = biases(self.replies) if self.checks_sampler else []
+        return self._biases[len(self.replies)]
 
     @property
     def place(self) -> Condition | None:
@@ -97,6 +101,6 @@ class Result:
         elif self.errors and not self.replies:
             yield "the server gave no logprobs that could be compared"
         elif self.drift.tokens < _FEWEST_TOKENS or any(drift.replies < 2 for drift in drifts.values()):
-            yield "they are too few to test every condition"
+            yield "there were too few replies or tokens to test every condition"
         elif unsure := [condition for condition, drift in drifts.items() if not drift.is_below(self.limit)]:
             yield f"the interval reaches past the limit for: {', '.join(unsure)}"

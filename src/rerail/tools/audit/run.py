@@ -4,23 +4,27 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from random import Random
 from time import monotonic
 
+from rerail.report import counted
 from rerail.tools.audit.endpoints import endpoint_of
 from rerail.tools.audit.endpoints.endpoint import REPLY_TOKENS, Endpoint, NoScores, PrefillEndpoint
 from rerail.tools.audit.reply import Generation, Reply
 from rerail.tools.audit.result import LIMIT, Result
-from rerail.tools.audit.workload import LENGTHS, BuiltIn, Own, Round, Sample, Workload
+from rerail.tools.audit.workload import BUILT_IN, LENGTHS, Round, Sample, Workload
 from rerail.tools.errors import ToolError
 from rerail.tools.trials.prompts import Prompts
 from rerail.tools.trials.server import Server
 
-SAMPLES = 48
+_SAMPLES = 48
 _CONTEXT = 2048  # tokens, of the longest built-in prompt
 _FILLED = 0.7  # of the server's context, since the lengths of prompts are estimates
 _ERRORS_TO_GIVE_UP = 3  # before any reply
+_HUNG = 10  # times the longest wait for an answer so far
+_SECONDS_FOR_TEXTS = 10
 _STAGGER = 0.1  # of the time that a reply takes, between the starts of requests under load
 _PROBE_TEXT = "Hello, world! It's 3.14159 × 1000 = 3141.59.\n\n    def größe(self):\treturn '你好' # мир 🙂"
 _PROBE_CHAT = {"messages": [{"role": "user", "content": "Hello."}]}
@@ -32,7 +36,7 @@ _NO_PREFILL = (
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    samples: int | None = None  # None is `SAMPLES`, or fewer once drift is shown
+    samples: int | None = None  # None is `_SAMPLES` and at least two rounds, or fewer once drift is shown
     context: int | None = None  # None is `_CONTEXT` for built-in prompts, and all that fits for the user's
     concurrency: int = 8
     budget: float = 600  # seconds
@@ -41,13 +45,18 @@ class Settings:
     fields: Sequence[str] = ()
     seed: int | None = None
 
+    @property
+    def round_size(self) -> int:
+        return 3 * LENGTHS + self.concurrency
+
 
 class Audit:
     """`result` holds what was found so far, however `run` ends."""
 
     def __init__(self, server: Server, reference: Server | None, settings: Settings) -> None:
         self._server, self._scorer, self._settings = endpoint_of(server), endpoint_of(reference or server), settings
-        self._reply_seconds = 0.0
+        self._samples = settings.samples or max(_SAMPLES, 2 * settings.round_size)
+        self._reply_seconds, self._answer_times = 0.0, [monotonic()]
         self.on_progress: Callable[[str, int], None] = lambda stage, replies: None
         self.result = Result(settings.limit, bool(reference), self._server.samples_plainly)
         self.result.setup["Server"] = _described(server)
@@ -56,15 +65,24 @@ class Audit:
             self.result.obstacle = _NO_PREFILL
 
     async def run(self) -> Result:
-        if self.result.has_reference:
-            await self._check_reference()
-        workload = await self._workload()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._rounds(workload), self._settings.budget)
+        try:
+            await asyncio.wait_for(self._rounds(), self._settings.budget)
+        except TimeoutError:
+            self._note_the_stop("The budget ran out")
+        except asyncio.CancelledError:
+            self._note_the_stop("The audit was interrupted")
+            raise
         if worst := self.result.worst:
-            with suppress(NoScores):
-                self.result.worst_texts = await self._server.texts(worst.generation.tokens)
+            with suppress(NoScores, TimeoutError):
+                texts = self._server.texts(worst.generation.tokens)
+                self.result.worst_texts = await asyncio.wait_for(texts, _SECONDS_FOR_TEXTS)
         return self.result
+
+    def _note_the_stop(self, reason: str) -> None:
+        self.result.stopped = f"{reason} after {len(self.result.replies):,} of {self._samples:,} replies."
+        waits = [later - earlier for earlier, later in pairwise(self._answer_times)]
+        if waits and monotonic() - self._answer_times[-1] > _HUNG * max(waits):
+            self.result.errors.append("The server stopped answering.")
 
     async def _check_reference(self) -> None:
         server, reference = self._server, self._scorer
@@ -79,7 +97,7 @@ class Audit:
             same_tokens = await server.tokenize(_PROBE_TEXT) == await reference.tokenize(_PROBE_TEXT)
             self.result.other_template = await server.render(_PROBE_CHAT) != await reference.render(_PROBE_CHAT)
         except NoScores as error:
-            raise ToolError(f"Cannot compare the two tokenizers. {error}") from None
+            raise ToolError(f"Cannot compare the two tokenizers. {error} {error.said}".strip()) from None
         if not same_tokens:
             raise ToolError(
                 "The two servers have different tokenizers, so one cannot score the other's tokens. "
@@ -90,17 +108,22 @@ class Audit:
         settings, random = self._settings, Random(self._settings.seed)
         lengths = [await endpoint.server.context_length() for endpoint in (self._server, self._scorer)]
         room = int(_FILLED * min(lengths)) - REPLY_TOKENS
-        if not settings.paths:
-            return BuiltIn(random, min(room, settings.context or _CONTEXT))
-        prompts = Prompts(settings.paths, settings.fields)
-        self.result.sources = prompts.sources
-        return Own(random, min(room, settings.context or room), prompts, settings.samples or SAMPLES)
+        workload = Workload(random, min(room, settings.context or _CONTEXT))
+        if settings.paths:
+            prompts = Prompts(settings.paths, settings.fields)
+            self.result.sources = prompts.sources
+            if left_out := workload.use(prompts, min(room, settings.context or room), self._samples):
+                self.result.setup["Left out"] = f"{counted(left_out, 'prompt')} with an image, or too long"
+        return workload
 
-    async def _rounds(self, workload: Workload) -> None:
-        result, samples = self.result, self._settings.samples or SAMPLES
-        while left := samples - len(result.replies) - len(result.errors):
+    async def _rounds(self) -> None:
+        result = self.result
+        if result.has_reference:
+            await self._check_reference()
+        workload = await self._workload()
+        while left := self._samples - len(result.replies) - len(result.errors):
             before = len(result.replies)
-            await self._send(workload.round(min(left, 3 * LENGTHS + self._settings.concurrency)))
+            await self._send(workload.round(min(left, self._settings.round_size)))
             if len(result.replies) == before or (not self._settings.samples and result.verdict == "drift"):
                 break
 
@@ -123,27 +146,34 @@ class Audit:
         try:
             generation = await self._server.generate(sample)
         except NoScores as error:
-            self._lose(self._server, str(error))
+            self._lose(self._server, sample, error)
             return None
+        self._answer_times.append(monotonic())
         self._reply_seconds = monotonic() - began
         return generation
 
     async def _score(self, sample: Sample, generation: Generation | None) -> None:
         if not generation:
             return
+        score = self._scorer.score_as_reference if self.result.has_reference else self._scorer.score
         try:
-            reply = Reply(sample, generation, await self._scorer.score(sample, generation))
+            reply = Reply(sample, generation, await score(sample, generation))
         except NoScores as error:
-            self._lose(self._scorer, str(error))
+            self._lose(self._scorer, sample, error)
             return
+        self._answer_times.append(monotonic())
         if reply.divergences:
             self.result.replies.append(reply)
         else:
-            self._lose(self._scorer if not any(reply.scores) else self._server, "A reply came with no logprobs.")
+            silent = self._server if any(reply.scores) else self._scorer
+            self._lose(silent, sample, NoScores("A reply came with no logprobs."))
 
-    def _lose(self, endpoint: Endpoint, reason: str) -> None:
+    def _lose(self, endpoint: Endpoint, sample: Sample, error: NoScores) -> None:
         """Counts a sample that gave nothing. If none has worked yet, the server's setup is the likely cause."""
-        self.result.errors.append(reason if self.result.replies else f"{reason} {endpoint.way_out}")
+        said = f"It said: {error.said.rstrip('.')}." if error.said else ""
+        detail = said if sample.origin == BUILT_IN else f"The prompt is from {sample.origin}."
+        way_out = "" if self.result.replies else endpoint.way_out
+        self.result.errors.append(" ".join(filter(None, (str(error), detail, way_out))))
 
 
 def _described(server: Server) -> str:

@@ -48,7 +48,7 @@ def biases(replies: Iterable[Reply]) -> list[Bias]:
     draws: dict[str, list[Draw]] = defaultdict(list)
     for reply in replies:
         for key, top, draft in _positions(reply):
-            best = max(top, key=top.__getitem__)
+            best = max(sorted(top), key=top.__getitem__)  # vLLM lists the drawn token first, which must not break a tie
             draws[_LIKELIEST].append(Draw(math.exp(top[best]), key == best))
             draws[_UNLIKELY].append(Draw(1 - sum(map(math.exp, top.values())), key not in top))
             if draft in top:

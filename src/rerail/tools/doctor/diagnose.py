@@ -101,7 +101,7 @@ async def _run_trials(
     if options.launch and first and (launcher or first.strength < SHOWN):
         await restarts.narrow(setup, server, first.case, result.restarts, reserved, launcher, result.files.causes)
     elif options.launch and (tokens := examination.drifts_within):
-        case = restarts.audit_case(tokens)
+        case = restarts.audit_case(tokens, examination.concurrency)
         await restarts.narrow(setup, server, case, result.restarts, reserved, launcher, result.files.causes)
     elif result.verdict == "inconclusive":
         result.restarts.add(*restarts.advice(setup, result.files.causes))

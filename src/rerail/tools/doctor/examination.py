@@ -124,6 +124,10 @@ class Examination:
         )
 
     @property
+    def concurrency(self) -> int:
+        return self._context.concurrency
+
+    @property
     def drifts_within(self) -> int | None:
         return self._context.drifts_within
 

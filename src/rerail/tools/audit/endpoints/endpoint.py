@@ -26,6 +26,10 @@ T = TypeVar("T")
 class NoScores(Exception):
     """A request gave no usable logprobs. The message is a sentence that says why."""
 
+    def __init__(self, message: str, said: str = "") -> None:
+        super().__init__(message)
+        self.said = said  # the server's own words, which may quote the prompt
+
 
 class Endpoint(ABC):
     way_out: ClassVar[str]  # what to do if the server gives no logprobs
@@ -39,7 +43,11 @@ class Endpoint(ABC):
 
     @abstractmethod
     async def score(self, sample: Sample, generation: Generation) -> list[Top]:
-        """Gives the logprobs before each generated token, after this server's own rendering of the prompt."""
+        """Gives the logprobs before each token of a reply of its own."""
+
+    async def score_as_reference(self, sample: Sample, generation: Generation) -> list[Top]:
+        """Gives the logprobs before each token of another server's reply, after its own rendering of the prompt."""
+        return await self.score(sample, generation)
 
     async def texts(self, tokens: list[Token]) -> list[str]:
         return [token.text for token in tokens]
@@ -51,7 +59,7 @@ class Endpoint(ABC):
             raise NoScores(f"{client.url} did not answer {path}.")
         if answer.status != 200:
             said = masked(complaint(answer.text), keys_in(client.headers.items()))[:_LONGEST_COMPLAINT]
-            raise NoScores(f"{client.url} answered {path} with status {answer.status}: {said.rstrip('.')}.")
+            raise NoScores(f"{client.url} answered {path} with status {answer.status}.", said)
         try:
             return msgspec.json.decode(answer.text, type=kind)
         except (msgspec.DecodeError, RecursionError) as error:
@@ -65,7 +73,10 @@ class PrefillEndpoint(Endpoint):
         return await self._generate(await self.render(sample.body), sample.seed)
 
     async def score(self, sample: Sample, generation: Generation) -> list[Top]:
-        return await self._score(await self.render(sample.body), [int(token.key) for token in generation.tokens])
+        return await self._score(generation.prompt, [int(token.key) for token in generation.tokens])
+
+    async def score_as_reference(self, sample: Sample, generation: Generation) -> list[Top]:
+        return await self.score(sample, generation._replace(prompt=await self.render(sample.body)))
 
     @abstractmethod
     async def render(self, chat: Json) -> list[int]:

@@ -79,7 +79,7 @@ class Vllm(PrefillEndpoint):
         completion = await self._post(COMPLETIONS, body, _Completion[_Generated])
         (choice,), details = completion.choices, completion.usage.prompt_tokens_details
         tokens = [
-            Token(id, _likeliest({int(name.partition(":")[2]): logprob for name, logprob in listed.items()}))
+            Token(id, _likeliest(id, {int(name.partition(":")[2]): logprob for name, logprob in listed.items()}))
             for id, listed in zip(choice.token_ids, choice.logprobs.top_logprobs, strict=False)
         ]
         return Generation(prompt, len(prompt), tokens, details.cached_tokens if details else None)
@@ -87,11 +87,10 @@ class Vllm(PrefillEndpoint):
     async def _score(self, prompt: list[int], reply: list[int]) -> list[Top]:
         body = {"model": self.server.model, "prompt": prompt + reply, "max_tokens": 1, "prompt_logprobs": TOP}
         (choice,) = (await self._post(COMPLETIONS, body, _Completion[_Scored])).choices
-        rows = (row or {} for row in choice.prompt_logprobs[len(prompt) :])
-        return [_likeliest({id: entry.logprob for id, entry in row.items()}) for row in rows]
+        rows = zip(reply, choice.prompt_logprobs[len(prompt) :], strict=False)
+        return [_likeliest(token, {id: entry.logprob for id, entry in (row or {}).items()}) for token, row in rows]
 
 
-def _likeliest(listed: dict[Key, float | None]) -> Top:
+def _likeliest(token: int, listed: dict[Key, float | None]) -> Top:
     """Leaves out the token that stands at this position, if it is listed only for that reason."""
-    top = top_of(listed.items())
-    return {key: top[key] for key in sorted(top, key=top.__getitem__, reverse=True)[:TOP]}
+    return top_of((id, logprob) for id, logprob in listed.items() if id != token or len(listed) <= TOP)

@@ -28,19 +28,21 @@ async def run(context: ExperimentContext) -> Experiment:
     result = await Audit(context.dialect.server, None, settings).run()
     if result.verdict == "drift":
         context.drifts_within = longest
-        yield _causes(result)
+        yield _causes(context, result)
     elif result.verdict == "consistent":
         yield Fact("Audit", f"{finding(result)}.")
     else:
         yield NotTested(SUBJECT, f"The audit was inconclusive, since {result.conclusion.doubts[0]}. Run rerail audit.")
 
 
-def _causes(result: Result) -> list[Cause]:
+def _causes(context: ExperimentContext, result: Result) -> list[Cause]:
     if result.place:
         first, *others = _CAUSES[result.place]
-    elif any(bias.kind == REPEATING and bias.is_shown for bias in result.sampler):
+    elif [bias.kind for bias in result.sampler if bias.is_shown] == [REPEATING]:
         first, others = "speculation", []
-    else:
+    elif context.baseline.draft_acceptance is None:  # a forced low temperature makes a model repeat itself too
         first, others = "sampling", ["speculation"]
+    else:
+        first, others = "speculation", ["sampling"]
     found = Cause(first, LIKELY if others else SHOWN, f"{finding(result)}.")
     return [found, *(Cause(other, LIKELY, "It would shift the probabilities in the same way.") for other in others)]

@@ -4,6 +4,7 @@ Where failures are too rare to count, a reply that drifts in an audit counts as 
 """
 
 import copy
+import dataclasses
 from itertools import count
 from time import monotonic
 
@@ -16,12 +17,12 @@ from rerail.tools.doctor.outcome import rate, send
 from rerail.tools.trials.server import Server
 
 _ENOUGH_FAILURES, _MOST_ROUNDS = 8, 2000
-_AUDIT, _AUDITED_REPLIES, _AUDITED_CONTEXT = "audit", 17, 2048
+_AUDIT = "audit"
 
 
-def audit_case(context: int = _AUDITED_CONTEXT) -> Case:
-    """Makes a case that stands for an audit with prompts of up to so many tokens."""
-    return Case(_AUDIT, ({"context": context},))
+def audit_case(context: int | None = None, concurrency: int = Settings.concurrency) -> Case:
+    """Makes a case that stands for an audit with prompts of up to `context` tokens."""
+    return Case(_AUDIT, ({"context": context},), concurrency=concurrency)
 
 
 def is_audit(case: Case) -> bool:
@@ -50,8 +51,8 @@ async def later_rate(server: Server, case: Case, first: Rate) -> Rate:
 
 async def _round(server: Server, case: Case, round: int) -> Rate:
     if is_audit(case):
-        settings = Settings(samples=_AUDITED_REPLIES, context=case.bodies[0]["context"])
-        return (await Audit(server, None, settings).run()).drifted
+        settings = Settings(context=case.bodies[0]["context"], concurrency=case.concurrency)
+        return (await Audit(server, None, dataclasses.replace(settings, samples=settings.round_size)).run()).drifted
     return rate(await send(server, _varied(case, round)))
 
 
