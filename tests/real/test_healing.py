@@ -66,5 +66,8 @@ async def test_a_loop_that_vllm_ends_itself_is_healed(vllm):
 async def test_garble_is_retried_past_the_prefix_cache(served, http):
     history = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello. " * 3}]
     asking = {"history": history, "sampling": SALAD, "max_tokens": 80}
-    await say("chat", served.url, "Why is the sky blue?", **asking)
+    for _ in range(6):  # so short a salad is not always confirmed
+        note = (await say("chat", served.url, "Why is the sky blue?", **asking)).note
+        if note and note["kind"] == "garble":
+            break
     assert (await newest_incident(http, served.url, "garble"))["retries"][0] == "prefix cache bypassed"
