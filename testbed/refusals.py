@@ -29,7 +29,12 @@ class Message(OllamaMessage):
     role: str
 
 
-class SglangMessage(OllamaMessage):
+class SglangPart(TypedDict):
+    type: Literal["text", "image_url", "audio_url", "video_url", "thinking", "tool_reference"]
+
+
+class SglangMessage(TypedDict):
+    content: NotRequired[str | list[SglangPart] | None]
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
 
 

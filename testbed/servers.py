@@ -72,9 +72,9 @@ def vllm(*flags, port=None, runner="cpu", size="135M", env=None):
     command += ["--enforce-eager", "--kv-cache-memory-bytes", "1G", "--block-size", "32", "--max-num-seqs", "12"]
     command += ["--enable-prompt-tokens-details", *flags]
     if runner == "gpu":
-        needed = _on_the_cpu(env, ENGINES / "vllm", triton()) | {"TRITON_INTERPRET": "1"}
+        needed = on_the_cpu(env, ENGINES / "vllm", triton()) | {"TRITON_INTERPRET": "1"}
     else:
-        needed = _on_the_cpu(env, ENGINES / "vllm")
+        needed = on_the_cpu(env, ENGINES / "vllm")
     needed |= {"VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1", "VLLM_CACHE_ROOT": str(HOME / "vllm/cache")}
     with running(command, f"{url}/health", needed):
         yield url
@@ -90,7 +90,7 @@ def sglang(*flags, port=None, size="135M", env=None):
     command += ["--max-total-tokens", "20000", "--max-running-requests", "12"]
     command += ["--enable-metrics", "--enable-cache-report", *flags]
     with tempfile.TemporaryDirectory() as folder:
-        needed = _on_the_cpu(env, ENGINES / "sglang") | {
+        needed = on_the_cpu(env, ENGINES / "sglang") | {
             "SGLANG_USE_CPU_ENGINE": "1",
             "SGLANG_HOST_IP": "127.0.0.1",
             # By a file, since torch's TCP store would listen on every interface.
@@ -100,7 +100,7 @@ def sglang(*flags, port=None, size="135M", env=None):
             yield url
 
 
-def _on_the_cpu(env, *import_paths):
+def on_the_cpu(env, *import_paths):
     """The environment that keeps vLLM or SGLang on one core and on loopback. The caller's PYTHONPATH follows ours."""
     env = dict(env or {})
     if callers_path := env.pop("PYTHONPATH", os.environ.get("PYTHONPATH")):

@@ -61,7 +61,7 @@ def command_counts(*arguments):
 
 def fill(store):
     """Twelve days in which AWQ goes bad with a new version, among nine other models that fail now and then."""
-    for days, version in ((12, "0.34.1"), (3.1, "0.35.0")):
+    for days, version in ((12, "0.34.1"), (2.9, "0.35.0")):
         store.add_build(Build(AWQ, "a", f"vllm {version}", AWQ), time.time() - days * 86_400)
     for hour in range(0, 288, 3):
         for model in (AWQ, FP8):

@@ -11,7 +11,8 @@ from rerail.tools.doctor.data import table
 from rerail.tools.doctor.files.checks.rules import CHECKS, KNOWN_CAUSES
 from rerail.tools.doctor.files.launch import name_of
 from rerail.tools.doctor.restarts.suspects import TABLE
-from testbed.install import program, python
+from testbed.install import ENGINES, program, python
+from testbed.servers import on_the_cpu
 
 pytestmark = pytest.mark.real
 
@@ -60,8 +61,8 @@ def flags_in(text):
 def engines():
     """For each engine, its flags, and the settings of a restart that it refuses."""
     answers = {}
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": "", "SGLANG_USE_CPU_ENGINE": "1", "VLLM_NO_USAGE_STATS": "1"}
     for engine, parser in PARSERS.items():
+        env = os.environ | on_the_cpu({"SGLANG_USE_CPU_ENGINE": "1", "VLLM_NO_USAGE_STATS": "1"}, ENGINES / engine)
         said = subprocess.check_output([python(engine), "-c", parser + PARSE, *restart_flags(engine)], env=env)
         answers[engine] = json.loads(said.splitlines()[-1])
 
