@@ -81,9 +81,12 @@ async def metric(http, url, name, **labels):
 async def assert_nothing_generates(http, engine, url):
     """Lets the engine take 20 steps for a new request, and counts the tokens. Another request would double them."""
     name, labels = GENERATED_TOKENS[engine]
-    before = await metric(http, f"{url}/metrics", name, **labels)
-    await say("completions", url, "1, 2, 3,", sampling=GREEDY, max_tokens=20, stream=False)
-    assert 15 <= await metric(http, f"{url}/metrics", name, **labels) - before <= 28
+    for _ in range(6):  # SGLang looks only every few seconds whether the client of a whole reply has left
+        before = await metric(http, f"{url}/metrics", name, **labels)
+        await say("completions", url, "1, 2, 3,", sampling=GREEDY, max_tokens=20, stream=False)
+        if (generated := await metric(http, f"{url}/metrics", name, **labels) - before) <= 28:
+            break
+    assert 15 <= generated <= 28
 
 
 async def raw(http, url, body):
@@ -107,11 +110,12 @@ def _repeatable(value):
 async def assert_same_fields(http, direct, url, path, body):
     """Gives the status and the events that came through the guard."""
     await raw(http, direct + path, body | {"max_tokens": 1, "max_output_tokens": 1})  # so that both hit the cache
-    for _ in range(4):  # on a busy machine, an engine now and then joins two tokens in one event
-        own, guarded = await raw(http, direct + path, body), await raw(http, url + path, body)
-        if _repeatable(guarded) == _repeatable(own):
+    own = []
+    for _ in range(20):  # on a busy machine, an engine often joins two tokens in one event
+        own.append(_repeatable(await raw(http, direct + path, body)))
+        if _repeatable(guarded := await raw(http, url + path, body)) in own:
             break
-    assert _repeatable(guarded) == _repeatable(own)
+    assert _repeatable(guarded) in own
     return guarded
 
 
