@@ -8,7 +8,6 @@ from testbed.lab import lab
 from testbed.servers import llamacpp, sglang, vllm
 
 SHORT_RUN = ("--samples", "16", "--context", "512")
-SHORTEST_RUN = ("--samples", "8", "--context", "256")
 IN_16_BITS = ("--dtype", "bfloat16")
 
 
@@ -49,16 +48,16 @@ SETUPS = {
     "quiet": {fault: _faulty(fault) for fault in _QUIET},
     "plain": {
         **{fault: _faulty(fault, "--samples", "16") for fault in _PLAIN},
-        "llama.cpp, 4-bit cache": Setup(_llamacpp("-ctk q4_0 -ctv q4_0"), llamacpp, SHORTEST_RUN),
+        "llama.cpp, 4-bit cache": Setup(_llamacpp("-ctk q4_0 -ctv q4_0"), llamacpp, SHORT_RUN),
     },
     "sound": {
         "vLLM, bfloat16": Setup(partial(vllm, *IN_16_BITS), None, SHORT_RUN, 4),
-        "SGLang, bfloat16": Setup(partial(sglang, *IN_16_BITS), None, SHORTEST_RUN, 4),
-        "vLLM, bfloat16, against the lab in float32": Setup(partial(vllm, *IN_16_BITS), lab, SHORTEST_RUN, 2),
-        "llama.cpp, F16": Setup(_llamacpp(variant="F16"), None, SHORTEST_RUN, 2),
-        "llama.cpp, Q8_0": Setup(llamacpp, None, SHORTEST_RUN, 2),
-        "llama.cpp, Q4_0": Setup(_llamacpp(variant="Q4_0"), None, SHORTEST_RUN, 2),
-        "llama.cpp, n-gram drafts": Setup(_llamacpp("--spec-type ngram-simple"), None, SHORTEST_RUN, 2),
-        "The lab, correct drafts": Setup(partial(lab, "speculation:verifier=correct"), None, SHORTEST_RUN, 2),
+        "SGLang, bfloat16": Setup(partial(sglang, *IN_16_BITS), None, SHORT_RUN, 4),
+        "vLLM, bfloat16, against the lab in float32": Setup(partial(vllm, *IN_16_BITS), lab, SHORT_RUN, 2),
+        "llama.cpp, F16": Setup(_llamacpp(variant="F16"), None, SHORT_RUN, 2),
+        "llama.cpp, Q8_0": Setup(llamacpp, None, SHORT_RUN, 2),
+        "llama.cpp, Q4_0": Setup(_llamacpp(variant="Q4_0"), None, SHORT_RUN, 2),
+        "llama.cpp, n-gram drafts": Setup(_llamacpp("--spec-type ngram-simple"), None, SHORT_RUN, 2),
+        "The lab, correct drafts": Setup(partial(lab, "speculation:verifier=correct"), None, SHORT_RUN, 2),
     },
 }
