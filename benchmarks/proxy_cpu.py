@@ -32,7 +32,7 @@ OFFLINE_LITELLM = {
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
 }
 NGINX = """
-daemon off; master_process off; pid {home}/pid; error_log stderr;
+daemon off; master_process off; user root; pid {home}/pid; error_log stderr;
 events {{}}
 http {{
     access_log off;
