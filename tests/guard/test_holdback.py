@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rerail.guard.protocol import Ended
+from rerail.guard.protocol import Data, Ended
 from rerail.guard.wire.events import Fail
 from testbed.dialects import Reply
-from tests.guard.stepping import Stepper
+from tests.guard.stepping import Stepper, chunk
 from tests.texts import CHINESE, CYCLE, GOOD, LOOP, REST, THOUGHT, salad
 
 CALL = {"tool_calls": [{"index": 0, "id": "1", "function": {"name": "write", "arguments": '{"text": "'}}]}
@@ -147,3 +147,9 @@ def test_the_prefill_has_no_copies_of_the_loop_but_ends_as_the_sent_text_does(go
     kept = stream.text().removesuffix(REST.lstrip()).rstrip()
     assert stream.text().startswith(sent) and text.startswith(kept) and kept.endswith(prefill[-20:])
     assert b'"healed"' in stream.written
+
+
+def test_the_first_word_does_not_wait_although_its_chunk_has_more():
+    stream = Stepper()
+    stream.handle(Data(chunk(content="Opening") + chunk(content=" words")))
+    assert stream.text() == "Opening"

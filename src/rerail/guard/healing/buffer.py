@@ -99,7 +99,8 @@ class ChannelBuffer:
                 trusted = doubt
         self.trusted = trusted
         if self._has_opened:
-            self.released = min(trusted, length - self._least_lag - min(length * _LAG_SHARE, _MOST_LAG))
+            behind = length - self._least_lag - min(length * _LAG_SHARE, _MOST_LAG)
+            self.released = min(trusted, max(self.released, behind))  # the first word may share a chunk with others
         elif trusted == length and has_word(text):  # the first word does not wait
             self._has_opened, self.released = True, length
         return None
