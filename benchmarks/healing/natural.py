@@ -1,10 +1,10 @@
 """How many of the model's own loops end soundly with the guard."""
 
 import asyncio
-from os.path import commonprefix
 
 from benchmarks.healing import judge
 from benchmarks.healing.replay import guarded
+from rerail.guard.prefix import shared_length
 from rerail.report.rates import Rate
 
 MAX_TOKENS = 1200
@@ -16,7 +16,7 @@ async def heal_loops(url, engine, cases):
         async def heal(case):
             body = case["request"] | {"max_tokens": MAX_TOKENS}
             got = await send(body, lambda attempt, *_: case["deltas"] if attempt == 1 else None)
-            kept = commonprefix([got["text"], "".join(case["deltas"])])  # noqa: RUF071
+            kept = got["text"][: shared_length(got["text"], "".join(case["deltas"]))]
             fault = judge.fault(got["text"], got["ending"], kept)
             return got | {"kind": case["kind"], "request": case["request"], "kept": len(kept), "fault": fault}
 

@@ -1,7 +1,7 @@
 """The size of the drift in some replies, with its interval, and the position where it begins."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -30,14 +30,13 @@ class Drift(NamedTuple):
         return self.high is not None and self.high <= limit
 
 
-def drift_of(replies: Iterable[Reply]) -> Drift:
+def drift_of(replies: Sequence[Reply]) -> Drift:
     """The tokens of a reply drift together, so replies are the samples. The interval is Student's, on a log scale."""
-    scored = [reply for reply in replies if reply.divergences]
-    count, tokens = len(scored), sum(len(reply.divergences) for reply in scored)
-    mean = sum(reply.total for reply in scored) / tokens if tokens else 0.0
+    count, tokens = len(replies), sum(len(reply.divergences) for reply in replies)
+    mean = sum(reply.total for reply in replies) / tokens if tokens else 0.0
     if count < 2:
         return Drift(count, tokens, mean)
-    squares = sum((reply.total - mean * len(reply.divergences)) ** 2 for reply in scored)
+    squares = sum((reply.total - mean * len(reply.divergences)) ** 2 for reply in replies)
     error = math.sqrt(squares * count / (count - 1)) / tokens
     factor = math.exp(float(stdtrit(count - 1, 1 - ALPHA / 2)) * error / mean) if mean else 1
     return Drift(count, tokens, mean, mean / factor, mean * factor)

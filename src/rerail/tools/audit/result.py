@@ -22,7 +22,7 @@ class Result:
     limit: float = LIMIT
     has_reference: bool = False
     checks_sampler: bool = True
-    replies: list[Reply] = field(default_factory=list)
+    replies: list[Reply] = field(default_factory=list)  # each has at least one token that was compared
     errors: list[str] = field(default_factory=list)  # of the samples that gave no reply
     obstacle: str = ""  # why this server cannot be called consistent, with the way out
     stopped: str = ""  # why it ended before its last sample
@@ -45,7 +45,7 @@ class Result:
 
     @property
     def worst(self) -> Reply | None:
-        return max((reply for reply in self.replies if reply.divergences), key=severity, default=None)
+        return max(self.replies, key=severity, default=None)
 
     @property
     def sampler(self) -> list[Bias]:

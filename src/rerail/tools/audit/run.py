@@ -54,7 +54,8 @@ class Audit:
     """`result` holds what was found so far, however `run` ends."""
 
     def __init__(self, server: Server, reference: Server | None, settings: Settings) -> None:
-        self._server, self._scorer, self._settings = endpoint_of(server), endpoint_of(reference or server), settings
+        self._server, self._settings = endpoint_of(server), settings
+        self._scorer = endpoint_of(reference) if reference else self._server
         self._samples = settings.samples or max(_SAMPLES, 2 * settings.round_size)
         self._reply_seconds, self._answer_times = 0.0, [monotonic()]
         self.on_progress: Callable[[str, int], None] = lambda stage, replies: None
@@ -106,7 +107,7 @@ class Audit:
 
     async def _workload(self) -> Workload:
         settings, random = self._settings, Random(self._settings.seed)
-        lengths = [await endpoint.server.context_length() for endpoint in (self._server, self._scorer)]
+        lengths = [await endpoint.server.context_length() for endpoint in {self._server, self._scorer}]
         room = int(_FILLED * min(lengths)) - REPLY_TOKENS
         workload = Workload(random, min(room, settings.context or _CONTEXT))
         if settings.paths:

@@ -23,6 +23,12 @@ _LONGEST_COMPLAINT = 300
 T = TypeVar("T")
 
 
+class Tokenized(msgspec.Struct):
+    """The answer of each engine's route to its tokenizer."""
+
+    tokens: list[int]
+
+
 class NoScores(Exception):
     """A request gave no usable logprobs. The message is a sentence that says why."""
 

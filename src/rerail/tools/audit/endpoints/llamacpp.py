@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from rerail.guard.wire.events import Json
-from rerail.tools.audit.endpoints.endpoint import REPLY_TOKENS, PrefillEndpoint, top_of
+from rerail.tools.audit.endpoints.endpoint import REPLY_TOKENS, PrefillEndpoint, Tokenized, top_of
 from rerail.tools.audit.reply import TOP, Generation, Token, Top
 
 _PLAIN_SAMPLING = {"samplers": ["temperature"], "temperature": 1, "dynatemp_range": 0, "mirostat": 0}
@@ -31,10 +31,6 @@ class _Completion(Struct):
     completion_probabilities: list[_Entry] = []
 
 
-class _Tokens(Struct):
-    tokens: list[int]
-
-
 class _Prompt(Struct):
     prompt: str
 
@@ -48,7 +44,7 @@ class LlamaCpp(PrefillEndpoint):
 
     async def tokenize(self, text: str, add_special: bool = False) -> list[int]:
         body = {"model": self.server.model, "content": text, "add_special": add_special}
-        return (await self._post("/tokenize", body, _Tokens)).tokens
+        return (await self._post("/tokenize", body, Tokenized)).tokens
 
     async def _generate(self, prompt: list[int], seed: int) -> Generation:
         completion = await self._complete(prompt, REPLY_TOKENS, seed=seed, cache_prompt=True)

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from rerail.guard.engines.salts import new_salt
 from rerail.guard.wire.events import Json
-from rerail.tools.audit.endpoints.endpoint import PLAIN_SAMPLING, REPLY_TOKENS, PrefillEndpoint, top_of
+from rerail.tools.audit.endpoints.endpoint import PLAIN_SAMPLING, REPLY_TOKENS, PrefillEndpoint, Tokenized, top_of
 from rerail.tools.audit.reply import TOP, Generation, Token, Top
 
 _Entry = tuple[float | None, int, str | None]  # a logprob, the token's id and its text
@@ -21,15 +21,11 @@ class _Output(Struct):
     meta_info: _Meta
 
 
-class _Tokens(Struct):
-    tokens: list[int]
-
-
 class Sglang(PrefillEndpoint):
     way_out = "Give SGLang's own URL, not a router's, and use a release whose /v1/tokenize takes messages."
 
     async def render(self, chat: Json) -> list[int]:
-        return (await self._post("/v1/tokenize", {"model": self.server.model} | chat, _Tokens)).tokens
+        return (await self._post("/v1/tokenize", {"model": self.server.model} | chat, Tokenized)).tokens
 
     async def tokenize(self, text: str) -> list[int]:
         return await self.render({"prompt": text, "add_special_tokens": False})

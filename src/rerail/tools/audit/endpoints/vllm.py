@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import COMPLETIONS
-from rerail.tools.audit.endpoints.endpoint import PLAIN_SAMPLING, REPLY_TOKENS, PrefillEndpoint, top_of
+from rerail.tools.audit.endpoints.endpoint import PLAIN_SAMPLING, REPLY_TOKENS, PrefillEndpoint, Tokenized, top_of
 from rerail.tools.audit.reply import TOP, Generation, Key, Token, Top
 
 T = TypeVar("T")
@@ -43,10 +43,6 @@ class _Completion(Struct, Generic[T]):
     usage: _Usage
 
 
-class _Tokens(Struct):
-    tokens: list[int]
-
-
 class _Text(Struct):
     prompt: str
 
@@ -58,7 +54,7 @@ class Vllm(PrefillEndpoint):
     )
 
     async def render(self, chat: Json) -> list[int]:
-        return (await self._post("/tokenize", {"model": self.server.model} | chat, _Tokens)).tokens
+        return (await self._post("/tokenize", {"model": self.server.model} | chat, Tokenized)).tokens
 
     async def tokenize(self, text: str) -> list[int]:
         return await self.render({"prompt": text, "add_special_tokens": False})
