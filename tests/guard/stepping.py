@@ -18,9 +18,9 @@ def chunk(reason=None, **delta):
     return b"data: %b\n\n" % json.dumps({"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}).encode()
 
 
-def request(**fields):
+def request(url=URL, **fields):
     body = {"model": "m", "messages": [{"role": "user", "content": "Tell me."}], "stream": True} | fields
-    return Start(URL, [("Content-Type", "application/json")], json.dumps(body).encode())
+    return Start(url, [("Content-Type", "application/json")], json.dumps(body).encode())
 
 
 def text_in(stream, field="content"):
@@ -31,10 +31,10 @@ def text_in(stream, field="content"):
 class Stepper:
     """Its upstream is vLLM, which answers every probe and opens every request at once."""
 
-    def __init__(self, **options):
+    def __init__(self, start=None, **options):
         self.exchange = Exchange(Guard(parse(options, Options, "the test")))
         self.now, self.sent, self.written, self.received = 1, [], b"", b""
-        self.handle(request())
+        self.handle(start or request())
 
     def handle(self, event):
         for command in self.exchange.handle(event, self.now):

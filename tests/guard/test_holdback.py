@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from rerail.guard.protocol import Data, Ended
 from rerail.guard.wire.events import Fail
-from testbed.dialects import Reply
-from tests.guard.stepping import Stepper, chunk
+from testbed.dialects import STREAMS, Reply
+from tests.guard.stepping import Stepper, chunk, request
 from tests.texts import CHINESE, CYCLE, GOOD, LOOP, REST, THOUGHT, salad
 
 CALL = {"tool_calls": [{"index": 0, "id": "1", "function": {"name": "write", "arguments": '{"text": "'}}]}
@@ -153,3 +153,14 @@ def test_the_first_word_does_not_wait_although_its_chunk_has_more():
     stream = Stepper()
     stream.handle(Data(chunk(content="Opening") + chunk(content=" words")))
     assert stream.text() == "Opening"
+
+
+@pytest.mark.parametrize("path", STREAMS)
+def test_the_first_word_does_not_wait_on_any_api(path):
+    fields = {"prompt": "Tell me."} if path in ("/v1/completions", "/api/generate") else {}
+    stream = Stepper(request(f"http://engine{path}", input="Tell me.", **fields))
+    for event in STREAMS[path]([Reply("Opening words of a reply.")], {"model": "m"} | fields):
+        stream.handle(Data(event))
+        if b"Opening" in event:
+            break
+    assert b"Opening" in stream.written

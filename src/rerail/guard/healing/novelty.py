@@ -26,7 +26,7 @@ class Novelty:
         self._recent = recent = self._recent[-_WINDOW:] + delta
         start, self._length = self._length, self._length + len(delta)
         length = self._length
-        if recent.find(recent[-REPEAT:], 0, -1) >= 0:
+        if delta and recent.find(recent[-REPEAT:], 0, -1) >= 0:
             is_long = recent.find(recent[-_LONG_REPEAT:], 0, -1) >= 0
             self._doubt(start, length + (2 * _LONG_REPEAT if is_long else 1))
         if not delta.isascii() and (scripts := set(map(_script, delta)) - self._scripts - {"LATIN"}):
