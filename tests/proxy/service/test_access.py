@@ -1,6 +1,7 @@
 """Who may read replies under /rerail/."""
 
 import asyncio
+import os
 import re
 import shutil
 import sys
@@ -111,9 +112,13 @@ async def test_the_printed_address_signs_a_browser_in_to_every_worker(served, tm
     engine = await served(PRIVATE, key_check=KeyCheck())
     options = ["--port", "0", "--workers", "2", "--mode", "stop", "--record"]
     command = [sys.executable, "-m", "rerail", "serve", engine.service.settings.upstream, *options]
-    process = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=STDOUT)
+    screen, terminal = os.openpty()
+    process = await asyncio.create_subprocess_exec(*command, stdout=terminal, stderr=PIPE)
+    os.close(terminal)
     try:
-        banner = (await process.stdout.readuntil(b"incidents")).decode()
+        banner = ""
+        while "incidents" not in banner:
+            banner += (await asyncio.to_thread(os.read, screen, 4096)).decode()
         address, url, token = re.search(r"((http\S+)/rerail/\?token=(\w+))", banner).group(1, 2, 3)
         jar, connector = aiohttp.CookieJar(unsafe=True), aiohttp.TCPConnector(force_close=True)
         async with aiohttp.ClientSession(cookie_jar=jar, connector=connector) as browser:
@@ -126,8 +131,21 @@ async def test_the_printed_address_signs_a_browser_in_to_every_worker(served, tm
             assert not jar.filter_cookies(page.url.with_path(CHAT))  # or the engine would get it
     finally:
         process.terminate()
-        log, _ = await process.communicate()
+        _, log = await process.communicate()
+        os.close(screen)
     assert token.encode() not in log + b"".join(path.read_bytes() for path in tmp_path.iterdir())
+
+
+async def test_the_token_is_not_printed_into_a_log(served):
+    engine = await served(PRIVATE, key_check=KeyCheck())
+    command = [sys.executable, "-m", "rerail", "serve", engine.service.settings.upstream, "--port", "0"]
+    process = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=STDOUT)
+    try:
+        banner = await process.stdout.readuntil(b"incidents")
+    finally:
+        process.terminate()
+        await process.communicate()
+    assert b"/rerail/\n" in banner and b"token" not in banner
 
 
 @pytest.mark.real

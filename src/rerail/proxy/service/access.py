@@ -16,7 +16,10 @@ from rerail.proxy.settings import Settings
 _CREDENTIAL = re.compile("auth|key|token|secret|pass|cookie", re.IGNORECASE)  # in the name of a header
 _REFUSED = {401, 403, 407}
 _SERVED = {200, 400, 404, 405, 500}  # not 422, which FastAPI answers before a handler can look at the key
-_HOW_TO_SIGN_IN = "Open the address that rerail printed at its start, or send its token as bearer token or password.\n"
+_HOW_TO_SIGN_IN = (
+    "Send rerail's token as a bearer token or a password. Start rerail with RERAIL_TOKEN to choose it. "
+    "Otherwise it is in the dashboard's address, which rerail prints in full only on a terminal.\n"
+)
 
 
 class Access:

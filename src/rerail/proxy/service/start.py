@@ -70,7 +70,8 @@ async def _describe_engine(settings: Settings) -> str:
 
 def _announce(settings: Settings, engine: str, database: Database, own_token: str) -> None:
     url = url_of(settings.host, settings.port)
-    query = "" if settings.token else f"?token={own_token}"  # even for a keyless engine, which may get a key later
+    is_logged = settings.log_format == "json" or not sys.stdout.isatty()
+    query = "" if settings.token or is_logged else f"?token={own_token}"  # a keyless engine may get a key later
     banner = (
         f"rerail guards {base_url(settings.upstream)} in {settings.mode} mode\n"
         f"  engine     {engine}\n"
