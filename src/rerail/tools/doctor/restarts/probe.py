@@ -33,7 +33,7 @@ async def first_rate(server: Server, case: Case, seconds: float) -> Rate:
     """Replays the case until there are enough failures to judge a cure by, or until time is up."""
     so_far, deadline = Rate(), monotonic() + seconds
     for round in range(_MOST_ROUNDS):
-        so_far += await _round(server, case, round)
+        so_far += await _round(server, case, round, deadline - monotonic())
         if so_far.failures >= _ENOUGH_FAILURES or monotonic() > deadline or (is_audit(case) and not so_far.replies):
             break
     return so_far
@@ -49,9 +49,10 @@ async def later_rate(server: Server, case: Case, first: Rate) -> Rate:
     return so_far
 
 
-async def _round(server: Server, case: Case, round: int) -> Rate:
+async def _round(server: Server, case: Case, round: int, seconds: float = Settings.budget) -> Rate:
+    """Runs the case once. An audit has many requests, so it is cut off after `seconds`."""
     if is_audit(case):
-        settings = Settings(context=case.bodies[0]["context"], concurrency=case.concurrency)
+        settings = Settings(context=case.bodies[0]["context"], concurrency=case.concurrency, budget=seconds)
         return (await Audit(server, None, dataclasses.replace(settings, samples=settings.round_size)).run()).drifted
     return rate(await send(server, _varied(case, round)))
 
