@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from typing import NamedTuple
 
-import aiohttp
 from msgspec import MsgspecError, structs
 from yarl import URL
 
@@ -23,7 +22,6 @@ from rerail.proxy.settings import load
 from rerail.tools.compare.arms import Arm, Live
 from rerail.tools.compare.result import Result, result_of
 from rerail.tools.compare.workload import Workload
-from rerail.tools.errors import KeyRefused, ToolError
 from rerail.tools.logs.apis import read_request
 from rerail.tools.trials.journal import Journal, digest
 from rerail.tools.trials.server import Server, connect
@@ -32,7 +30,7 @@ from rerail.tools.trials.trial import Trial
 ERRORS_IN_A_ROW = 25  # at which an arm is given up
 _MOST_PAUSES, _LONGEST_PAUSE = 8, 120  # for one request that a busy server turns away; seconds
 _ANY_MODEL = "?"
-_OTHER_KEYS = "That key goes only to the first server. Give another its key as URL,key_env=NAME."
+_KEY_SOURCE = "RERAIL_API_KEY, which goes only to the first server, or in a variable that URL,key_env=NAME names"
 GUARDING = ("stop", "heal")
 
 
@@ -48,7 +46,7 @@ async def reach(
     """Connects to each arm. One with no model takes the first arm's if its server has that, and else its own first."""
     session, targets = await stack.enter_async_context(new_session()), list[Target]()
     for arm, key in arms:
-        server = await _connect(session, arm, key)
+        server = await connect(session, arm.url, _ANY_MODEL, key and key.strip(), arm.mode, _KEY_SOURCE)
         client, engine = server.client, server.engine
         usual = targets[0].arm.model if targets else ""
         model = arm.model or (usual if usual in engine.models else next(iter(engine.models), usual))
@@ -64,13 +62,6 @@ async def reach(
         known = structs.replace(arm, model=model, engine=release, checkpoint=engine.checkpoint(model))
         targets.append(Target(known, Server(client, engine, model, sensitivity), server.client.url))
     return targets
-
-
-async def _connect(session: aiohttp.ClientSession, arm: Arm, key: str | None) -> Server:
-    try:
-        return await connect(session, arm.url, _ANY_MODEL, key and key.strip(), arm.mode)
-    except KeyRefused as error:
-        raise ToolError(f"{error} {_OTHER_KEYS}") from None
 
 
 async def send(

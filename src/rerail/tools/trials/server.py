@@ -15,7 +15,7 @@ from rerail.guard.wire import CODECS
 from rerail.guard.wire.events import Error, Json
 from rerail.guard.wire.request import CHAT, Request
 from rerail.proxy.client import Client, ask, base_url
-from rerail.tools.errors import KeyRefused, ToolError
+from rerail.tools.errors import ToolError
 from rerail.tools.trials.reader import TrialReader
 from rerail.tools.trials.trial import Trial
 
@@ -84,13 +84,18 @@ class Server:
 
 
 async def connect(
-    session: aiohttp.ClientSession, url: str, model: str | None = None, key: str | None = None, mode: Mode = "off"
+    session: aiohttp.ClientSession,
+    url: str,
+    model: str | None = None,
+    key: str | None = None,
+    mode: Mode = "off",
+    key_source: str = "RERAIL_API_KEY",
 ) -> Server:
-    """`mode` is for a guard that may stand in front of the server."""
+    """`mode` is for a guard that may stand in front of the server. `key_source` is named if the key is refused."""
     client = client_for(session, url, key, mode)
     engine = await client.identify()
     if engine is None:
-        raise _why_not(client, (await client.ask("/v1/models")).status)
+        raise _why_not(client, (await client.ask("/v1/models")).status, key_source)
     if not model and len(engine.models) > 1:
         listed = ", ".join(engine.models[:_NAMED_MODELS])
         raise ToolError(f"{client.url} has several models. Choose one with --model, such as {listed}.")
@@ -100,10 +105,8 @@ async def connect(
 async def connect_peer(server: Server, url: str, key: str | None, key_variable: str) -> Server:
     """Connects to a second server, for the same model if it has that. `key_variable` is where its key comes from."""
     session = server.client.session
-    try:
-        return await connect(session, url, await if_served(client_for(session, url, key), server.model), key)
-    except KeyRefused as error:
-        raise KeyRefused(str(error).replace("RERAIL_API_KEY", key_variable)) from None
+    model = await if_served(client_for(session, url, key), server.model)
+    return await connect(session, url, model, key, key_source=key_variable)
 
 
 def client_for(session: aiohttp.ClientSession, url: str, key: str | None, mode: Mode = "off") -> Client:
@@ -120,9 +123,9 @@ async def if_served(client: Client, model: object) -> str | None:
     return model if not engine.models or {model, f"{model}:latest"} & {*engine.models} else None
 
 
-def _why_not(client: Client, status: int) -> ToolError:
+def _why_not(client: Client, status: int, key_source: str) -> ToolError:
     if status in (401, 403):
-        return KeyRefused(f"{client.url} refused the key (status {status}). Give its key in RERAIL_API_KEY.")
+        return ToolError(f"{client.url} refused the key (status {status}). Give its key in {key_source}.")
     if status:
         return ToolError(f"{client.url} is not ready (status {status}). Wait until it has loaded its model.")
     return ToolError(f"Nothing answers at {client.url}. Check that the server runs there.")
