@@ -34,9 +34,9 @@ def free_port():
 
 
 @contextmanager
-def running(command, ready_url, env=None):
+def running(command, ready_url, env=None, log_path=None):
     """Runs a command until the block ends, and gives its process once `ready_url` answers. Its children end with it."""
-    with tempfile.TemporaryFile() as log:
+    with log_path.open("w+b") if log_path else tempfile.TemporaryFile() as log:
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | (env or {}), process_group=0)
         try:
             deadline = time.monotonic() + START_SECONDS
@@ -64,7 +64,7 @@ def _answers(url):
 
 
 @contextmanager
-def vllm(*flags, port=None, runner="cpu", size="135M", env=None):
+def vllm(*flags, port=None, runner="cpu", size="135M", env=None, log_path=None):
     """vLLM on the CPU. The "gpu" runner is the one that GPUs use, interpreted: it is slow, but it can speculate."""
     port = port or free_port()
     url = f"http://127.0.0.1:{port}"
@@ -76,7 +76,7 @@ def vllm(*flags, port=None, runner="cpu", size="135M", env=None):
     else:
         needed = on_the_cpu(env, ENGINES / "vllm")
     needed |= {"VLLM_HOST_IP": "127.0.0.1", "VLLM_NO_USAGE_STATS": "1", "VLLM_CACHE_ROOT": str(HOME / "vllm/cache")}
-    with running(command, f"{url}/health", needed):
+    with running(command, f"{url}/health", needed, log_path):
         yield url
 
 

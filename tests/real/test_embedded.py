@@ -55,15 +55,20 @@ async def test_the_wrapper_heals_loops(vllm, http):
 
 
 @pytest.fixture(scope="module")
-def with_middleware():
+def engine_log(tmp_path_factory):
+    return tmp_path_factory.mktemp("vllm") / "log"
+
+
+@pytest.fixture(scope="module")
+def with_middleware(engine_log):
     """vLLM's environment has none of rerail's dependencies installed for it. The key is the one that `say` sends."""
     flags = ("--served-model-name", "m", "--chat-template", Path(__file__).with_name("think.jinja"))
     flags += ("--middleware", "rerail.Middleware", "--api-key", "client-key")
-    with servers.vllm(*flags, env={"PYTHONPATH": str(Path(rerail.__file__).parents[1])}) as url:
+    with servers.vllm(*flags, env={"PYTHONPATH": str(Path(rerail.__file__).parents[1])}, log_path=engine_log) as url:
         yield url
 
 
-async def test_the_middleware_heals_loops_behind_a_key_and_counts_them(with_middleware, http):
+async def test_the_middleware_heals_loops_behind_a_key_and_reports_them(with_middleware, engine_log, http):
     url = with_middleware
     replies = await on_each(OPENAI_AND_ANTHROPIC_APIS, lambda api, stream: chant(api, url, stream=stream))
     for got in replies.values():
@@ -71,6 +76,7 @@ async def test_the_middleware_heals_loops_behind_a_key_and_counts_them(with_midd
     await assert_nothing_generates(http, "vllm", url)
     assert await metric(http, f"{url}/metrics", "rerail_incidents_total", kind="loop") == len(replies)
     assert await metric(http, f"{url}/metrics", "rerail_errors_total") == 0
+    assert engine_log.read_text().count("rerail: healed loop") == len(replies)
 
 
 async def test_the_middleware_does_not_open_a_way_past_the_key(with_middleware):

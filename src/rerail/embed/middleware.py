@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import inspect
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,8 @@ class Middleware:
 
     def __init__(self, app: App, *, on_incident: OnIncident | None = None, **options: Any) -> None:
         self.app = app
+        if not log.level and not log.isEnabledFor(logging.WARNING):
+            log.setLevel(logging.WARNING)  # one of vLLM's dependencies sets the root logger to ERROR
         self._on_incident = on_incident
         values = _configured() | read_variables() | options
         self._guard = Guard(parse(values, Options, "the RERAIL_* variables or the options of rerail.Middleware"))
