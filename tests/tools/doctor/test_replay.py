@@ -80,8 +80,24 @@ async def test_a_control_parts_the_build_from_the_model(saved, control, possible
     ids=["a fault", "a lead"],
 )
 async def test_the_launch_goes_before_a_guess_at_the_model(saved, launch, first, rivals):
-    report = await examine(fails(), request=saved({"messages": [ASKED]}), launch=saved(launch))
+    report = await examine(fails(), request=saved({"messages": [ASKED]}), launch=saved(launch), budget=400)
     assert (ids(report)[0], report["rivals"]) == (first, rivals)
+
+
+@pytest.mark.parametrize(
+    ("flags", "rivals"),
+    [("", []), ("--kv-cache-dtype fp8", ["kv-quantization"]), ("--quantization fp8", ["weight-quantization"])],
+)
+async def test_a_quantization_that_the_files_rule_out_is_no_rival_of_the_model(saved, tmp_path, flags, rivals):
+    files = {"launch": saved(f"vllm serve m {flags}"), "model_dir": folder(tmp_path)}
+    report = await examine(fails(), request=saved({"messages": [ASKED]}), budget=400, **files)
+    assert {ids(report)[0], *report["rivals"]} == {"model", *rivals}
+
+
+async def test_causes_that_the_budget_left_untried_are_rivals_of_the_model(saved):
+    slow = Patient(when(lambda call: "zebra" in call.prompt, LOOP), speed=10)
+    report = await examine(slow, request=saved({"messages": [ASKED]}), budget=100)
+    assert ids(report)[0] == "model" and "sampling" in report["rivals"]
 
 
 async def test_wrong_rope_settings_get_their_own_name_and_a_restart_that_changes_only_them(saved, tmp_path):

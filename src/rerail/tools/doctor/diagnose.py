@@ -95,7 +95,7 @@ async def _run_trials(
         control = await connect_peer(server, options.control, options.control_key, "RERAIL_CONTROL_KEY")
     seconds = options.budget - reserved
     examination = Examination(server, setup, result, seconds, failing, control, options.load, options.seed)
-    print(examination.notice, file=sys.stderr)
+    print(examination.notice + (" The rest of the budget is for restarts." if reserved else ""), file=sys.stderr)
     await examination.run()
     first = next((cause for cause in result.causes if cause.case and cause.strength > HINT), None)
     if options.launch and first and (launcher or first.strength < SHOWN):

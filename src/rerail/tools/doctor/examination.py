@@ -82,8 +82,8 @@ _AGAIN = tuple(Step(f"{step.title}, again", step.run, step.weight) for step in _
 def _replay_steps(replay: Replay) -> tuple[Step, ...]:
     return (
         Step("Replaying your request", replay.measure, 16, "your request", required=True, always=True),
-        Step("Trying remedies", partial(remedies.run, replay), 10, always=True),
         Step("Varying your request", partial(variations.run, replay), 16, always=True),
+        Step("Trying remedies", partial(remedies.run, replay), 10, always=True),
         Step("Shrinking your request", partial(shrink.run, replay), 6, always=True),
     )
 

@@ -11,6 +11,7 @@ from rerail.tools.doctor.files.log import Log
 from rerail.tools.doctor.files.model import Model
 
 _IMAGE_VERSION = re.compile(r"(?:vllm/vllm-openai|lmsysorg/sglang|ollama/ollama):v?(\d[\d.]+)|llama\.cpp:\S*b(\d{4,})")
+_FINE_TYPES = {"F32", "F16", "BF16", "Q8_0"}
 _SPECULATES = re.compile(r"speculative_(?:config|algo\w*|model)|spec_(?:type|method|default|(?:draft_)?(?:model|hf))")
 
 
@@ -80,6 +81,21 @@ class Setup:
         types = (self.setting(name) for name in ("kv_cache_dtype", "cache_type_k", "cache_type_v"))
         types_and_ollamas = (*types, self.variable("OLLAMA_KV_CACHE_TYPE") or "")
         return next((type for type in types_and_ollamas if not re.fullmatch(r"|auto|b?f(p|loat)?(16|32)", type)), "")
+
+    @property
+    def has_exact_cache(self) -> bool:
+        """Whether the files show a KV cache of 16 bits or more. In vLLM and SGLang, a checkpoint can quantize it."""
+        if not self.launch.script or self.launch.unread or self.kv_type:
+            return False
+        by_checkpoint = not self.model.tensors or self.model.config.quantization_config
+        return self.engine in ("llamacpp", "ollama") or not by_checkpoint
+
+    @property
+    def has_fine_weights(self) -> bool:
+        """Whether the files show weights of 8 bits or more, which the launch does not quantize further."""
+        types = {tensor.type for tensor in self.model.tensors.values()}
+        is_quantized_later = not self.launch.script or self.setting("quantization") or self.setting("torchao_config")
+        return bool(types) and types <= _FINE_TYPES and not is_quantized_later
 
     @property
     def speculation(self) -> str:

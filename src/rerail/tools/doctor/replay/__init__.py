@@ -1,5 +1,7 @@
 """A request that really failed: replayed for a rate, varied for a cause, and shrunk for the bug report."""
 
+from collections.abc import Iterator
+
 from rerail.guard.wire import CODECS
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.request import Request
@@ -12,6 +14,7 @@ from rerail.tools.doctor.request_file import FailingRequest
 
 _MOST_REPLAYS, _ENOUGH_FAILURES = 40, 5
 _WARMING_TURNS = 8
+_ALWAYS_VARIED: tuple[CauseId, ...] = ("prefix-cache", "sampling")  # in a chat
 _FEWEST_TOKENS = 1024  # that a reply may always take
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
 
@@ -25,7 +28,8 @@ class Replay:
         self.outcomes: list[Outcome] = []
         self.remedy = ""  # the first that was measured to help
         self.smallest: Case | None = None
-        self.ruled_out: set[CauseId] = set()  # by a changed request that failed too
+        self.tried: set[CauseId] = set()  # by a changed request
+        self.ruled_out: set[CauseId] = set()  # since that request failed too
         self._whole = False
         self._longest = _FEWEST_TOKENS
 
@@ -108,8 +112,18 @@ class Replay:
                 leads[0].id, LIKELY, "Others have reported this symptom from such a setup.", leads[0].fix, case=case
             )
         yield Cause("model", LIKELY, evidence, self.remedy, arms, case)
-        yield Cause("weight-quantization", LIKELY, "Low-bit weights make such failures more frequent.")
-        yield Cause("kv-quantization", LIKELY, "A quantized KV cache makes such failures more frequent in long chats.")
+        yield list(self._rivals_of_the_model())
+
+    def _rivals_of_the_model(self) -> Iterator[Cause]:
+        """Yields the causes that neither the files nor a changed request have ruled out."""
+        setup = self._context.setup.as_served
+        if not setup.has_fine_weights:
+            yield Cause("weight-quantization", LIKELY, "Low-bit weights make such failures more frequent.")
+        if not setup.has_exact_cache:
+            yield Cause("kv-quantization", LIKELY, "A quantized KV cache makes such failures more frequent.")
+        for cause in _ALWAYS_VARIED:
+            if cause not in self.tried and not self.request.raw:
+                yield Cause(cause, LIKELY, "The budget ran out before this was tried. Give a larger --budget.")
         if (acceptance := self._context.baseline.draft_acceptance) is not None:
             drafts = f"{about_drafts(acceptance)} Loops raise that rate, so it rules nothing out."
             yield Cause("speculation", LIKELY, drafts)

@@ -40,7 +40,11 @@ async def run(replay: Replay, context: ExperimentContext) -> Experiment:
     if not replay.is_reproduced:
         return
     for variation in _variations(replay, context):
+        if context.seconds_left <= 0:
+            yield NotTested(variation.cause, f"There was no time to try your request {variation.name}.")
+            continue
         yield (finding := await _try(variation, replay, context))
+        replay.tried.add(variation.cause)
         if isinstance(finding, RuledOut):
             replay.ruled_out.add(variation.cause)
         if isinstance(finding, Cause) and finding.id in ("raw-completion", "chat-template"):
@@ -49,8 +53,6 @@ async def run(replay: Replay, context: ExperimentContext) -> Experiment:
 
 async def _try(variation: Variation, replay: Replay, context: ExperimentContext) -> Finding:
     cause, name, changed, fix, against = variation
-    if context.seconds_left <= 0:
-        return NotTested(cause, f"There was no time to try your request {name}.")
     seen = rate(await context.screen(changed, 2, min(ceil(2 / replay.rate.value), 12)))
     if not seen.replies:
         return NotTested(cause, f"The server refuses your request {name}.")
