@@ -62,6 +62,7 @@ async def test_one_damaged_reply_among_many_is_drift_and_is_shown_from_its_onset
     result = await audit(Toy(lambda step: 1.0 if 20 <= next(steps) < 64 else 0), "--samples", 32)
     worst = result.data["worst"]
     assert result.data["verdict"] == "drift" and worst["onset"] == int(min(worst["divergences"], key=int)) + 20
+    assert result.data["summary"].endswith("a token in the worst reply.")  # since no interval lies above the limit
 
 
 async def test_one_odd_token_is_no_drift(audit):

@@ -58,13 +58,23 @@ def finding(result: Result) -> str:
     """Says in one sentence, with no full stop, what drifts, where, and by how much."""
     if place := result.place:
         start = f", from position {result.onset:,}" if place == "long" and result.onset else ""
-        return f"Probabilities drift {PLACES[place]}{start}: {_in_words(result.by_condition[place])}"
+        return f"Probabilities drift {PLACES[place]}{start}: {_evidence(result, place)}"
     if bias := next((bias for bias in reversed(result.sampler) if bias.is_shown), None):
         how = f"were drawn {counted(bias.drawn, 'time')}, where their probabilities say {bias.expected:,.0f}"
         return f"The sampler is biased. {bias.kind} {how}"
     if not (drift := result.drift).replies:
         return "An audit was tried"
     return f"No drift was shown in {counted(drift.replies, 'reply', 'replies')} with {counted(drift.tokens, 'token')}"
+
+
+def _evidence(result: Result, place: Condition) -> str:
+    """Gives a figure that shows the drift, since the place's own replies may be too few for that."""
+    drifts = result.by_condition
+    others = {f" in the condition '{_NAMES[condition]}'": drift for condition, drift in drifts.items()}
+    for where, drift in ({"": drifts[place], " over all replies": result.drift} | others).items():
+        if drift.is_above(result.limit):
+            return f"a KL divergence of {_nats(drift.mean)} a token{where} (95% interval {_interval(drift)})"
+    return f"a KL divergence of {_nats(max(map(severity, result.replies)))} a token in the worst reply"
 
 
 def _summary(result: Result) -> Iterator[Block]:
@@ -91,7 +101,7 @@ def _excluded(result: Result) -> Iterator[Block]:
     rate = Rate(0, min(drift.replies for drift in result.by_condition.values())).high
     yield Sentence(
         f"That excludes a mean KL divergence above {_nats(max(highest, 0.0001))} in any condition, up to "
-        f"position {longest:,}, and a fault that spoils over {percent(rate)} of the replies in one condition."
+        f"position {longest:,}. A fault in under {percent(rate)} of one condition's replies could have been missed."
     )
     if not result.has_reference:
         yield Sentence("A fault that the server's prefill shares, as in its weights, takes a --reference.", "note")
@@ -143,6 +153,7 @@ def _sampler(result: Result) -> Iterator[Block]:
     if biases := result.sampler:
         rows: list[list[str | int]] = [[b.kind, round(b.expected), b.drawn, _factor(b)] for b in biases]
         yield Table(["Kind", "Expected", "Drawn", "Factor on the odds, 99% interval"], rows)
+        yield Sentence("A sound sampler draws each kind as often as expected, which is a factor of 1.", "note")
     elif result.replies and not result.checks_sampler:
         yield Sentence("The sampler was not checked, since this API cannot switch off a server's own settings.", "note")
 
@@ -163,11 +174,6 @@ def _worst_reply(result: Result) -> Iterator[Block]:
 
 def _shade(divergence: float, limit: float) -> float:
     return min(1, divergence / limit / _DARKEST) ** 0.5 if divergence > limit else 0
-
-
-def _in_words(drift: Drift) -> str:
-    interval = f" (95% interval {_interval(drift)})" if drift.low is not None else ""
-    return f"a KL divergence of {_nats(drift.mean)} a token{interval}"
 
 
 def _interval(drift: Drift) -> str | None:
