@@ -39,7 +39,7 @@ class Engine:
     """
 
     name: ClassVar[str] = "generic"
-    abilities: ClassVar[str] = "asks for the rest in a new turn, takes a frequency penalty"
+    abilities: ClassVar[str] = "is asked for the rest in a new turn, and takes a frequency penalty"
     penalties: tuple[Json, ...] = ({"frequency_penalty": 0.5}, {"frequency_penalty": 1.0})
     version_at: ClassVar[tuple[str, str] | None] = None  # a path, and a field of its answer
     seeds: ClassVar[bool] = True

@@ -65,7 +65,7 @@ async def _describe_engine(settings: Settings) -> str:
         engine = await client.run(upstream.identify(client.server))
     if not upstream.known and not settings.engine:
         return "no answer yet; rerail will ask again at the first request"
-    return f"{engine.name} {engine.version}".strip() + f": {engine.abilities}"
+    return f"{engine.name} {engine.version}".strip() + f", which in a retry {engine.abilities}"
 
 
 def _announce(settings: Settings, engine: str, database: Database, own_token: str) -> None:

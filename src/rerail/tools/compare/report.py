@@ -19,7 +19,7 @@ from rerail.tools.compare.saved import Measured
 from rerail.tools.logs.source import omissions
 from rerail.tools.status import COULD_NOT, FOUND, NOTHING_FOUND, Conclusion
 
-_TITLES = {FAILED: "Failed", RIGHT: "Right", LIMITED: "Length-limited", STRAYS: "With a fragment"}
+_TITLES = {FAILED: "Failed", RIGHT: "Right", LIMITED: "Length-limited", STRAYS: "Stray fragments"}
 _SHOWN_EXAMPLES, _SHOWN_WRONG = 3, 10  # of each arm
 _SHOWN_FILES = 3
 _EXAMPLES = 20  # of each arm, in JSON
