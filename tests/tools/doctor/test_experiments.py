@@ -251,3 +251,9 @@ async def test_an_experiment_that_is_cut_off_keeps_what_it_has_found():
     report = await (examination := asyncio.create_task(examine(patient)))
     assert ids(report) == ["context-length", "kv-quantization"] and "The run was interrupted." in report["doubts"]
     assert "They break between about" in report["causes"][0]["evidence"]
+
+
+async def test_failures_on_hits_in_a_quantized_cache_may_come_from_the_quantization(saved):
+    launch = saved("vllm serve m --kv-cache-dtype fp8")
+    report = await examine(Patient(when(lambda call: call.cached > 400), context=1024), launch=launch)
+    assert {ids(report)[0], *report["rivals"]} == {"prefix-cache", "kv-quantization"}

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from rerail.tools.doctor.context import Experiment, ExperimentContext
 from rerail.tools.doctor.contrast import rule_out
-from rerail.tools.doctor.findings import LIKELY, Cause, NotTested, RuledOut
+from rerail.tools.doctor.findings import LIKELY, SHOWN, Cause, NotTested, RuledOut
 from rerail.tools.doctor.outcome import Outcome, Outcomes, failed, in_words, rate
 from rerail.tools.doctor.tasks import echo
 
@@ -45,8 +45,10 @@ async def confirm(context: ExperimentContext, tokens: int, warm: Outcomes, cold:
     if not contrast.differs:
         return []
     evidence = f"Replies {in_words(contrast.suspect)} when the server has seen the conversation before."
-    causes = [contrast.cause("prefix-cache", evidence)]
-    if not contrast.is_severe:
+    # A cold prefill reads its own exact values, so a hit may be the first to read the quantized ones.
+    is_quantized = bool(context.setup.as_served.kv_type)
+    causes = [contrast.cause("prefix-cache", evidence, strength=LIKELY if is_quantized else SHOWN)]
+    if is_quantized or not contrast.is_severe:
         rounding = "Mistakes on cache hits can also come from a cache that stores fewer bits than it computes with."
         causes.append(contrast.cause("kv-quantization", rounding, strength=LIKELY))
     return causes
