@@ -1,7 +1,6 @@
 """`rerail.Middleware` in a Starlette application that is built as vLLM's is."""
 
 import asyncio
-import logging
 from functools import partial
 
 import pytest
@@ -78,9 +77,6 @@ def healed():
 
 
 async def test_it_heals_behind_the_key_check_and_logs_and_counts_that(serve, caplog):
-    caplog.set_level(logging.NOTSET, "rerail")
-    caplog.set_level(logging.ERROR)  # as in vLLM
-    caplog.handler.setLevel(logging.NOTSET)
     engine, before = await serve(), healed()
     assert (await say("chat", engine.url)).content.endswith(REST)
     await until(lambda: healed() == before + 1 and not engine.generating)

@@ -76,7 +76,7 @@ async def test_the_middleware_heals_loops_behind_a_key_and_reports_them(with_mid
     await assert_nothing_generates(http, "vllm", url)
     assert await metric(http, f"{url}/metrics", "rerail_incidents_total", kind="loop") == len(replies)
     assert await metric(http, f"{url}/metrics", "rerail_errors_total") == 0
-    assert engine_log.read_text().count("rerail: healed loop") == len(replies)
+    assert engine_log.read_text().count("loop in content of m") == len(replies)
 
 
 async def test_the_middleware_does_not_open_a_way_past_the_key(with_middleware):

@@ -33,8 +33,7 @@ class Middleware:
 
     def __init__(self, app: App, *, on_incident: OnIncident | None = None, **options: Any) -> None:
         self.app = app
-        if not log.level and not log.isEnabledFor(logging.WARNING):
-            log.setLevel(logging.WARNING)  # one of vLLM's dependencies sets the root logger to ERROR
+        _log_beside_vllm()
         self._on_incident = on_incident
         values = _configured() | read_variables() | options
         self._guard = Guard(parse(values, Options, "the RERAIL_* variables or the options of rerail.Middleware"))
@@ -66,6 +65,14 @@ class Middleware:
             with logged_if_it_fails("on_incident"):
                 if self._on_incident and inspect.isawaitable(result := self._on_incident(incident)):
                     await result
+
+
+def _log_beside_vllm() -> None:
+    """In vLLM, uses its handlers, since a dependency lets the root logger pass only errors."""
+    vllm = logging.getLogger("vllm")
+    if vllm.handlers and not log.handlers:
+        log.handlers, log.propagate = list(vllm.handlers), False
+        log.setLevel(vllm.level)
 
 
 def _configured() -> dict[str, Any]:
