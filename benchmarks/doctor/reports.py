@@ -3,7 +3,7 @@
     python -m benchmarks.doctor.reports FOLDER [--budget SECONDS] [--only PATTERN]
 
 FOLDER gets the doctor's report on each. tests/tools/doctor/test_reports.py has them on a simulated server. Each takes
-up to its budget on a core of its own. The 2-bit cache needs the default budget, since 180 seconds were too few.
+up to its budget on a core of its own. The 2-bit cache needs a budget of 600 seconds.
 """
 
 import argparse

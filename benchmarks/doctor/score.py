@@ -4,7 +4,7 @@
 
 A setup that RESULTS has is not run again, so the whole can be done in parts. Each setup takes up to
 its budget, and needs a core to itself, since the doctor sizes its experiments by the clock. The published figures are
-from llama.cpp b9222, with its CPU kernels built for the machine; a run of 120 seconds sent at most 230 requests.
+from llama.cpp b9222, with its CPU kernels built for the machine; a run of 120 seconds sent at most 160 requests.
 """
 
 import argparse
