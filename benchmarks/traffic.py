@@ -61,7 +61,7 @@ def paced_upstream(texts, interval, *, looping_every=0):
         return web.json_response({"data": []})
 
     app = web.Application()
-    app.add_routes([web.post("/{path:.*}", answer), web.get("/v1/models", models)])
+    app.add_routes([*(web.post(path, answer) for path in STREAMS), web.get("/v1/models", models)])
     return in_a_process(app)
 
 
