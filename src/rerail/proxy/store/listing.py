@@ -98,8 +98,10 @@ def doctor_command(incident: StoredIncident, database: Database) -> str:
 
 
 def doctor_notes(incident: StoredIncident, database: Database) -> list[str]:
-    notes = [f"Run it where the guard {incident.replica} runs. If the engine needs a key, set RERAIL_API_KEY."]
-    notes.append("Add --launch with the engine's launch script, which tells more causes apart.")
+    notes = [
+        f"Run it where the guard {incident.replica} runs. If the engine needs a key, set RERAIL_API_KEY.",
+        "Add --launch with the engine's launch script, which tells more causes apart.",
+    ]
     if not incident.upstream:
         notes.append("Replace URL with the engine's address.")
     if not incident.request:

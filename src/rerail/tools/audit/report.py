@@ -70,8 +70,9 @@ def finding(result: Result) -> str:
 def _evidence(result: Result, place: Condition) -> str:
     """Gives a figure that shows the drift, since the place's own replies may be too few for that."""
     drifts = result.by_condition
-    others = {f" in the condition '{_NAMES[condition]}'": drift for condition, drift in drifts.items()}
-    for where, drift in ({"": drifts[place], " over all replies": result.drift} | others).items():
+    candidates = [("", drifts[place]), (" over all replies", result.drift)]
+    candidates += [(f" in the condition '{_NAMES[condition]}'", drift) for condition, drift in drifts.items()]
+    for where, drift in candidates:
         if drift.is_above(result.limit):
             return f"a KL divergence of {_nats(drift.mean)} a token{where} (95% interval {_interval(drift)})"
     return f"a KL divergence of {_nats(max(map(severity, result.replies)))} a token in the worst reply"
