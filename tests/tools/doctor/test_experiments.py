@@ -7,6 +7,7 @@ from aiohttp import web
 from rerail.tools.doctor.tasks import NOUNS
 from testbed.dialects import Reply
 from tests.texts import GOOD, LOOP, THOUGHT
+from tests.tools.doctor.files.samples import folder
 from tests.tools.doctor.patient import HELLO, SALAD, Patient, examine, ids, one_in, when
 
 pytestmark = pytest.mark.usefixtures("simulated_time")
@@ -85,6 +86,22 @@ async def test_damage_is_never_pinned_on_one_of_the_causes_that_look_alike(share
     report = await examine(Patient(when(lambda call: one_in(share, call.prompt))))
     alike = {"weight-quantization", "kv-quantization", "corrupt-files", "checkpoint-mismatch", "kernels"}
     assert report["verdict"] == "problem" and {ids(report)[0], *report["rivals"]} == alike
+
+
+@pytest.mark.parametrize(
+    ("fault", "launch", "possible"),
+    [
+        (when(lambda call: True), "vllm serve m", {"corrupt-files", "checkpoint-mismatch", "kernels"}),
+        (when(lambda call: call.tokens > 1500), "vllm serve m", {"context-length"}),
+        (slip, "vllm serve m", {"kernels"}),
+        (slip, "vllm serve m --kv-cache-dtype fp8", {"kv-quantization"}),
+        (slip, "rerail lab serve --fault kv-quantization", {"kv-quantization"}),
+    ],
+    ids=["always", "when long", "in decoding", "with a quantized cache", "with a launch of no known engine"],
+)
+async def test_a_quantization_is_blamed_only_if_the_files_leave_it_open(saved, tmp_path, fault, launch, possible):
+    report = await examine(Patient(fault), launch=saved(launch), model_dir=folder(tmp_path))
+    assert {ids(report)[0], *report["rivals"]} == possible
 
 
 def error(status):

@@ -94,6 +94,14 @@ async def test_a_quantization_that_the_files_rule_out_is_no_rival_of_the_model(s
     assert {ids(report)[0], *report["rivals"]} == {"model", *rivals}
 
 
+async def test_a_control_blames_the_build_where_the_files_rule_out_every_quantization(saved, tmp_path):
+    files = {"launch": saved("vllm serve m"), "model_dir": folder(tmp_path)}
+    async with listening(Patient().app) as url:
+        report = await examine(fails(), request=saved({"messages": [ASKED]}), control=url, budget=400, **files)
+    assert {ids(report)[0], *report["rivals"]} == {"corrupt-files", "checkpoint-mismatch", "kernels"}
+    assert "known-good build does not fail" in report["causes"][0]["evidence"]
+
+
 async def test_causes_that_the_budget_left_untried_are_rivals_of_the_model(saved):
     slow = Patient(when(lambda call: "zebra" in call.prompt, LOOP), speed=10)
     report = await examine(slow, request=saved({"messages": [ASKED]}), budget=100)

@@ -18,7 +18,7 @@ from rerail.guard.wire.events import Json
 from rerail.tools.doctor.contrast import ALPHA, Contrast
 from rerail.tools.doctor.dialect import Dialect
 from rerail.tools.doctor.files import Setup
-from rerail.tools.doctor.findings import HINT, Case, Cause, Finding
+from rerail.tools.doctor.findings import HINT, Case, Cause, CauseId, Finding
 from rerail.tools.doctor.outcome import Outcome, Outcomes, failed, rate, send
 from rerail.tools.doctor.tasks import Task, TaskFactory, greeting
 from rerail.tools.errors import ToolError
@@ -84,6 +84,12 @@ class ExperimentContext:
     def has_found(self, id: str | None = None) -> bool:
         """Whether this cause, or any, has been found as more than a hint."""
         return any(cause.strength > HINT and id in (cause.id, None) for cause in self.causes)
+
+    def left_open(self, *causes: CauseId) -> list[CauseId]:
+        """Returns these causes without any quantization that the files show the server not to have."""
+        setup = self.setup.as_served
+        is_absent = {"weight-quantization": setup.has_fine_weights, "kv-quantization": setup.has_exact_cache}
+        return [cause for cause in causes if not is_absent.get(cause)]
 
     def tokens_written_in(self, seconds: float) -> int:
         """Estimates how many tokens the server writes in that time, for one request."""

@@ -48,7 +48,7 @@ async def confirm(context: ExperimentContext, tokens: int, warm: Outcomes, cold:
     # A cold prefill reads its own exact values, so a hit may be the first to read the quantized ones.
     is_quantized = bool(context.setup.as_served.kv_type)
     causes = [contrast.cause("prefix-cache", evidence, strength=LIKELY if is_quantized else SHOWN)]
-    if is_quantized or not contrast.is_severe:
+    if is_quantized or (not contrast.is_severe and context.left_open("kv-quantization")):
         rounding = "Mistakes on cache hits can also come from a cache that stores fewer bits than it computes with."
         causes.append(contrast.cause("kv-quantization", rounding, strength=LIKELY))
     return causes

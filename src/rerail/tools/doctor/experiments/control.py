@@ -6,6 +6,7 @@ from itertools import cycle
 from msgspec.structs import replace
 
 from rerail.tools.doctor.context import Experiment, ExperimentContext
+from rerail.tools.doctor.experiments import damage
 from rerail.tools.doctor.findings import HINT, LIKELY, Case, Cause, NotTested, Revision, RuledOut, ranked
 from rerail.tools.doctor.outcome import Outcomes, arm, failed, send
 from rerail.tools.trials.server import Server
@@ -42,7 +43,11 @@ async def run(control: Server, context: ExperimentContext) -> Experiment:
         blamed = first
         if first.id == "model":
             yield Revision(first)
-            blamed, evidence = next(cause for cause in causes if cause.id != "model"), f"{first.evidence} {evidence}"
+            evidence = f"{first.evidence} {evidence}"
+            if not (rivals := [cause for cause in causes if cause.id != "model" and cause.strength > HINT]):
+                yield damage.causes(context, contrast.suspect, evidence)
+                return
+            blamed = rivals[0]
         yield Cause(blamed.id, max(blamed.strength, LIKELY), evidence, "", arms, first.case)
     elif there.failures >= 2 and there.rate.value > here.rate.value / 2 and first.id not in _OF_THE_REQUEST:
         for cause in causes:

@@ -48,7 +48,8 @@ async def conclude(context: ExperimentContext) -> Experiment:
     severe = rate(ours, ("garble", "runaway"))  # a weak model on a sound server shows neither
     if context.baseline.unexplained and rate(ours).low > _DAMAGED:
         evidence = f"Replies to short chats {in_words(ours)}. The budget ran out before the causes were told apart."
-        first, *others = _BY_SYMPTOM.get(typical(ours).symptom, ["weight-quantization", "chat-template", *_LOOK_ALIKES])
+        alike = _BY_SYMPTOM.get(typical(ours).symptom, ["weight-quantization", "chat-template", *_LOOK_ALIKES])
+        first, *others = context.left_open(*alike)
         yield blame(first, LIKELY, evidence, {"as served": ours})
         yield [Cause(other, LIKELY, "This cause would give the same symptom.") for other in others]
     elif rate(ours).low > _DAMAGED or (severe.failures >= 3 and severe.low > 0.01):
@@ -56,13 +57,14 @@ async def conclude(context: ExperimentContext) -> Experiment:
     elif rate(ours).low > _UNUSUAL or rate(ours, BROKEN).low > _UNUSUAL / 2 or failed(ours, ["garble"]):
         yield Doubt(f"Some replies {in_words(ours)}, under no particular condition. Give --control to learn more.")
         evidence = "The model fails tasks that a healthy model of 135M parameters passes, so it is weak or damaged."
-        yield blame("weight-quantization", HINT, evidence, {"as served": ours})
+        yield [blame(id, HINT, evidence, {"as served": ours}) for id in context.left_open("weight-quantization")]
 
 
 def causes(context: ExperimentContext, outcomes: Outcomes, evidence: str) -> list[Cause]:
-    """Blames the weights for these failures, and lists the causes that would look the same."""
-    found = [blame("weight-quantization", LIKELY, evidence, {"as served": outcomes})]
-    found += [Cause(id, LIKELY, text) for id, text in _LOOK_ALIKES.items()]
+    """Lists the weights and the causes that would look the same, and gives these failures to the first."""
+    first, *others = context.left_open("weight-quantization", *_LOOK_ALIKES)
+    found = [blame(first, LIKELY, evidence, {"as served": outcomes})]
+    found += [Cause(id, LIKELY, _LOOK_ALIKES[id]) for id in others]
     if context.baseline.draft_acceptance is not None:
         found.append(Cause("speculation", LIKELY, "Speculative decoding is on, and a fault in it would look the same."))
     return found

@@ -13,7 +13,7 @@ from rerail.guard.wire.request import CHAT
 from rerail.report import percent
 from rerail.tools.doctor.context import Experiment, ExperimentContext, PairFactory, TrialFactory
 from rerail.tools.doctor.dialect import CONTINUE
-from rerail.tools.doctor.findings import LIKELY, Cause, Fact, RuledOut
+from rerail.tools.doctor.findings import LIKELY, Cause, CauseId, Fact, RuledOut
 from rerail.tools.doctor.outcome import Outcome, Outcomes, failed
 from rerail.tools.doctor.tasks import echo
 
@@ -42,11 +42,16 @@ async def run(context: ExperimentContext) -> Experiment:
     if not contrast.differs:
         return
     if acceptance is None:
-        yield contrast.cause("kv-quantization", f"{EVIDENCE} That rules out the weights.", strength=LIKELY)
+        yield contrast.cause(suspect(context), f"{EVIDENCE} That rules out the weights.", strength=LIKELY)
     else:
         yield contrast.cause("speculation", f"{EVIDENCE} {about_drafts(acceptance)}", strength=LIKELY)
-        yield Cause("kv-quantization", LIKELY, "If the KV cache is quantized, that would look the same.")
+        yield Cause(suspect(context), LIKELY, "This cause would also spoil only the decoding.")
     yield replace(context.baseline, blocker="Even short replies go wrong while decoding.")
+
+
+def suspect(context: ExperimentContext) -> CauseId:
+    """Names the likeliest cause, other than speculation, of mistakes that decoding makes and a prefill does not."""
+    return context.left_open("kv-quantization", "kernels")[0]
 
 
 def about_drafts(acceptance: float) -> str:

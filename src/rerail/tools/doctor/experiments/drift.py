@@ -17,6 +17,7 @@ _CAUSES: dict[Condition, tuple[CauseId, ...]] = {
     "cached": ("prefix-cache",),
     "load": ("concurrency",),
 }
+_SINGLED_OUT = ("prefix-cache", "concurrency", "speculation")  # by the audit itself, and not by elimination
 
 
 async def run(context: ExperimentContext) -> Experiment:
@@ -37,12 +38,12 @@ async def run(context: ExperimentContext) -> Experiment:
 
 def _causes(context: ExperimentContext, result: Result) -> list[Cause]:
     if result.place:
-        first, *others = _CAUSES[result.place]
+        first, *others = context.left_open(*_CAUSES[result.place])
     elif [bias.kind for bias in result.sampler if bias.is_shown] == [REPEATING]:
         first, others = "speculation", []
     elif context.baseline.draft_acceptance is None:  # a forced low temperature makes a model repeat itself too
         first, others = "sampling", ["speculation"]
     else:
         first, others = "speculation", ["sampling"]
-    found = Cause(first, LIKELY if others else SHOWN, f"{finding(result)}.")
+    found = Cause(first, SHOWN if first in _SINGLED_OUT and not others else LIKELY, f"{finding(result)}.")
     return [found, *(Cause(other, LIKELY, "It would shift the probabilities in the same way.") for other in others)]

@@ -120,7 +120,8 @@ class _LengthSearch:
             return []
         size = f"about {_size(forgot, tokens):,} tokens"
         evidence = f"At {size} the model copies the last line, but not an early one. It may be weak."
-        return [blame("kv-quantization", HINT, evidence, {size: [forgot, *again], "short": self._short_recalls})]
+        arms = {size: [forgot, *again], "short": self._short_recalls}
+        return [blame(id, HINT, evidence, arms) for id in self._context.left_open("kv-quantization")]
 
     async def _against_short_ones(self, tokens: int, first: Outcome) -> Contrast:
         context, make = self._context, self.make
@@ -142,16 +143,18 @@ class _LengthSearch:
         length = contrast.cause(
             "context-length", evidence, usual_fix("small-context", context.engine) if is_small else "", LIKELY
         )
-        quantized = Cause("kv-quantization", LIKELY, "A quantized KV cache would also fail only in long conversations.")
-        yield [length, quantized]
+        alike = "A quantized KV cache would also fail only in long conversations."
+        guesses = [length, *(Cause(id, LIKELY, alike) for id in context.left_open("kv-quantization"))]
+        yield guesses
         if context.baseline.can_copy:
             pairs = decoding.pairs(context, context.trials(lambda seed: self.make(seed, tokens)), contrast.suspect)
             passes = await context.confirm(decoding.ARMS, pairs, contrast.suspect, alpha=0.05)
             if passes.differs:
                 evidence += f" {decoding.EVIDENCE} That rules out the weights."
-                decoded = passes.cause("kv-quantization", evidence, strength=LIKELY)
-                yield Revision(length)
-                yield Revision(quantized, replace(decoded, arms=length.arms + decoded.arms))
+                decoded = passes.cause(decoding.suspect(context), evidence, strength=LIKELY)
+                for guess in guesses:
+                    yield Revision(guess)
+                yield replace(decoded, arms=length.arms + decoded.arms)
                 if (acceptance := context.baseline.draft_acceptance) is not None:
                     yield Cause("speculation", LIKELY, decoding.about_drafts(acceptance))
                 return

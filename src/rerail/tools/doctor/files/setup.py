@@ -85,7 +85,7 @@ class Setup:
     @property
     def has_exact_cache(self) -> bool:
         """Whether the files show a KV cache of 16 bits or more. In vLLM and SGLang, a checkpoint can quantize it."""
-        if not self.launch.script or self.launch.unread or self.kv_type:
+        if not self._is_launch_understood or self.kv_type:
             return False
         by_checkpoint = not self.model.tensors or self.model.config.quantization_config
         return self.engine in ("llamacpp", "ollama") or not by_checkpoint
@@ -94,8 +94,12 @@ class Setup:
     def has_fine_weights(self) -> bool:
         """Whether the files show weights of 8 bits or more, which the launch does not quantize further."""
         types = {tensor.type for tensor in self.model.tensors.values()}
-        is_quantized_later = not self.launch.script or self.setting("quantization") or self.setting("torchao_config")
-        return bool(types) and types <= _FINE_TYPES and not is_quantized_later
+        is_quantized_later = self.setting("quantization") or self.setting("torchao_config")
+        return bool(types) and types <= _FINE_TYPES and self._is_launch_understood and not is_quantized_later
+
+    @property
+    def _is_launch_understood(self) -> bool:
+        return bool(self.launch.engine) and not self.launch.unread
 
     @property
     def speculation(self) -> str:

@@ -116,14 +116,11 @@ class Replay:
 
     def _rivals_of_the_model(self) -> Iterator[Cause]:
         """Yields the causes that neither the files nor a changed request have ruled out."""
-        setup = self._context.setup.as_served
-        if not setup.has_fine_weights:
-            yield Cause("weight-quantization", LIKELY, "Low-bit weights make such failures more frequent.")
-        if not setup.has_exact_cache:
-            yield Cause("kv-quantization", LIKELY, "A quantized KV cache makes such failures more frequent.")
+        for cause in self._context.left_open("weight-quantization", "kv-quantization"):
+            yield Cause(cause, LIKELY, "Quantization makes such failures more frequent.")
         for cause in _ALWAYS_VARIED:
             if cause not in self.tried and not self.request.raw:
-                yield Cause(cause, LIKELY, "The budget ran out before this was tried. Give a larger --budget.")
+                yield Cause(cause, LIKELY, "The run ended before this was tried. Give a larger --budget.")
         if (acceptance := self._context.baseline.draft_acceptance) is not None:
             drafts = f"{about_drafts(acceptance)} Loops raise that rate, so it rules nothing out."
             yield Cause("speculation", LIKELY, drafts)
