@@ -10,13 +10,14 @@ from subprocess import PIPE, STDOUT
 import aiohttp
 import pytest
 
-from rerail.proxy.store import marks
+from rerail.proxy.store import marks, schema
 from testbed import servers
 from testbed.dialects import Reply
 from tests.clients import say
 from tests.proxy.service.conftest import KeyCheck, Served
 from tests.proxy.service.test_dashboard import QUIET
 from tests.texts import GOOD, LOOP
+from tests.waiting import until
 
 CHAT = "/v1/chat/completions"
 PRIVATE = Reply(GOOD + " The patient is Ann." + LOOP)
@@ -105,6 +106,31 @@ async def test_a_keyless_guard_does_not_show_the_replies_of_another_in_its_datab
     for path in ("", "incidents", "incidents?search=patient", "false-alarms"):
         assert id not in (await keyless.get(path))[1] and id in (await keyless.get(path, params=keyless.token))[1]
     assert "Ann" in (await keyless.get("", params=keyless.token))[1]
+
+
+@pytest.mark.parametrize(
+    ("engine", "shows_at_start"), [("every path needs the key", True), ("only generation needs the key", False)]
+)
+async def test_incidents_of_schema_1_need_the_token_once_an_engine_with_a_key_uses_the_database(
+    served, engine, shows_at_start
+):
+    keyless = await served(PRIVATE, mode="stop")
+    id = await cause_an_incident(keyless)
+    with keyless.service.database.transaction() as connection:
+        connection.execute(schema.incidents.update().values(keyed=None))
+    marks.add(keyless.service.database, id)
+    assert id in (await keyless.get("incidents"))[1] and id in (await keyless.get("false-alarms"))[1]
+
+    keyed = await served(Reply(GOOD + " Nobody has marked this loop." * 80), mode="stop", key_check=ENGINES[engine])
+    if not shows_at_start:
+        await cause_an_incident(keyed, 2)
+
+    async def is_hidden():
+        return (await keyless.get(f"api/incidents/{id}"))[0] == 404
+
+    await until(is_hidden)
+    assert id not in (await keyless.get("false-alarms"))[1]
+    assert id in (await keyless.get("false-alarms", params=keyless.token))[1]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="workers need POSIX")

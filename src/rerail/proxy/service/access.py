@@ -78,9 +78,12 @@ class Access:
             return True
         return False
 
+    async def engine_asks_for_key(self) -> bool:
+        return bool(await self._statuses_without_key() & _REFUSED)
+
     async def _engine_is_keyless(self) -> bool:
         """False unless the engine has shown it. While it is down, what it showed last holds."""
-        if await self._statuses_without_key() & _REFUSED:
+        if await self.engine_asks_for_key():
             self._shared.keyless.value = False
         elif not self._shared.keyless.value:
             self._shared.keyless.value = await self._takes_post_without_key()

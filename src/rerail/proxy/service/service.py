@@ -54,7 +54,7 @@ class Service:
         self._recorder = Recorder(settings, self.store, self.metrics)
         self._health = HealthCheck(self.shared, settings.on_sick, self.proxy.client(settings.api_key))
         watches = self._health.watch(), self._keep_gauges(), self._watch_outages(), self._watch_builds()
-        tasks = [asyncio.create_task(watch) for watch in watches]
+        tasks = [asyncio.create_task(watch) for watch in (*watches, self._check_for_key())]
         yield
         for task in tasks:
             task.cancel()
@@ -69,6 +69,10 @@ class Service:
         self._recorder.record_unjudged(request, self.proxy.upstream.engine.models)
         if request.upstream_error and not request.upstream_error.startswith("status 4"):
             self._erred.set()
+
+    async def _check_for_key(self) -> None:
+        if await self._access.engine_asks_for_key():
+            self.store.note_keyed_engine()
 
     async def _watch_outages(self) -> None:
         """After an error, asks whether the upstream is up, and goes on asking while it is not."""
@@ -99,6 +103,8 @@ class Service:
         if not request.raw and any(incident.kind in SYMPTOMS for incident in incidents):
             self._health.note_failure(request.model, route.conversation)
         keyed = await self._access.note_reply(dict(route.server.headers), has_incidents=bool(incidents))
+        if keyed:
+            self.store.note_keyed_engine()
         if incidents and self.settings.record:  # masking a long request would hold up every stream
             await asyncio.to_thread(self._recorder.record, outcome, keyed=keyed)
         else:

@@ -111,6 +111,12 @@ def upgrade(connection: Connection) -> None:
     connection.execute(version.insert().values(version_num=str(VERSION)))
 
 
+def assume_keyed(connection: Connection) -> None:
+    """Makes the incidents of schema 1, which did not record whether their engine needed a key, need the token."""
+    for table in (incidents, false_alarms):
+        connection.execute(table.update().where(table.c.keyed.is_(None)).values(keyed=True))
+
+
 def _upgrade_from_1(connection: Connection) -> None:
     for column in _SINCE_2:
         connection.exec_driver_sql(

@@ -66,6 +66,7 @@ class StoreWriter:
         self._batch, self._writing = _Batch(), _Batch()
         self._lock = threading.Lock()
         self._closing = threading.Event()
+        self._has_keyed_engine = self._assumed_keyed = False
         self._pruned = self._salts_read = self._marks_read = 0.0
         self._thread = threading.Thread(target=self._run, name="rerail store", daemon=True)
         self._thread.start()
@@ -120,6 +121,10 @@ class StoreWriter:
             if len(self._batch.salts) < MAX_WAITING:
                 self._batch.salts.append({"conversation": conversation, "salt": salt, "time": time.time()})
 
+    def note_keyed_engine(self) -> None:
+        """Says that an engine with a key uses this database, so that any older incident may be one of its own."""
+        self._has_keyed_engine = True
+
     def close(self) -> None:
         self._closing.set()
         self._thread.join(2 * WAIT)
@@ -146,6 +151,10 @@ class StoreWriter:
 
     def _flush(self) -> None:
         self._read_marks()  # first, since a database that is full or locked can still be read
+        if self._has_keyed_engine and not self._assumed_keyed:
+            with self._database.transaction() as connection:
+                schema.assume_keyed(connection)
+            self._assumed_keyed = True
         self._write(self._writing)  # the batch that failed last time, if any
         with self._lock:
             self._writing, self._batch = self._batch, _Batch()
