@@ -11,6 +11,7 @@ from rerail.lab.sweep.grid import cells_of
 from rerail.lab.sweep.measure import Batch, divergence
 from rerail.lab.sweep.plan import Plan
 from rerail.lab.sweep.report import ratio
+from rerail.tools.trials.journal import locked
 
 KV = "kv-quantization:prefix=4,recent=4"
 PROMPTS = "Tell me a story about the sea.\nWhat is 2 + 2, and why?\n"
@@ -133,6 +134,12 @@ def test_the_same_command_goes_on_after_an_interruption(sweep, measured, tmp_pat
     assert measured == ["no fault", "bits=2", "Ctrl-C", "bits=8"]
     assert not journal.exists()
     assert resumed.stdout == sweep(grid).stdout != ""
+
+
+def test_two_sweeps_do_not_write_one_journal(sweep, tmp_path):
+    with locked(tmp_path / "kept.jsonl"):
+        assert "Another run is writing" in sweep(KV, "--journal", "kept.jsonl").stderr
+    assert not (tmp_path / "kept.jsonl").exists()
 
 
 def test_a_journal_shares_cells_but_not_with_other_settings(sweep, measured):

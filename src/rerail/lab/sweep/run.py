@@ -12,7 +12,7 @@ from rerail.lab.sweep.grid import Cell
 from rerail.lab.sweep.measure import Batch, Sample
 from rerail.lab.sweep.plan import Plan
 from rerail.tools.progress import progress
-from rerail.tools.trials.journal import Journal, digest, in_cache
+from rerail.tools.trials.journal import Journal, digest, in_cache, locked
 
 _VERSION = 1
 _BATCH = 16
@@ -43,9 +43,18 @@ def sweep(plan: Plan, cells: Sequence[Cell], path: Path | None) -> list[Result]:
         "--max-tokens": plan.max_tokens,
         "--temperature": plan.temperature,
     }
-    name = f"sweep-{digest([header, plan.lengths, *keys.values()])}.jsonl"
-    journal = Journal(path or in_cache(name), "sweep", _VERSION, _Row)
-    journal.resume(header)
+    file = path or in_cache(f"sweep-{digest([header, plan.lengths, *keys.values()])}.jsonl")
+    with locked(file):
+        journal = Journal(file, "sweep", _VERSION, _Row)
+        journal.resume(header)
+        results = _complete(plan, keys, journal)
+        if path is None:
+            file.unlink(missing_ok=True)
+    return results
+
+
+def _complete(plan: Plan, keys: dict[Cell, str], journal: Journal[_Row]) -> list[Result]:
+    """Measures the batches that the journal lacks, and returns all of them by length and cell."""
     done = {(row.cell, row.length, row.first): row.samples for row in journal.rows}
     firsts = range(0, plan.samples, _BATCH)
     wanted = [(key, length, first) for key in keys.values() for length in plan.lengths for first in firsts]
@@ -57,8 +66,6 @@ def sweep(plan: Plan, cells: Sequence[Cell], path: Path | None) -> list[Result]:
                     done[key, length, first] = samples = batch.measure(cell)
                     journal.add(_Row(key, length, first, samples))
                     advance(1)
-    if path is None:
-        journal.path.unlink(missing_ok=True)
     return [
         Result(cell, length, [sample for first in firsts for sample in done[key, length, first]])
         for length in plan.lengths
