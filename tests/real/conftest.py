@@ -39,6 +39,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker("real")
             parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
             group = next((name for name in SLOW_ENGINES if name in (*item.fixturenames, *parameters)), group)
+        elif item.path.name == "test_tutorial.py":  # the slowest test would start last, as the smallest groups do
+            group = "tests/real/test_conformance.py"
         item.add_marker(pytest.mark.xdist_group(group))
 
 
