@@ -1,7 +1,8 @@
 """Runs `rerail audit` on servers with quiet faults, with plain faults and with none. It is told nothing about them.
 
-For a quiet fault, `rerail compare` also holds the server against a sound lab. Its count of failures shows whether the
-detector sees the fault. Runs that the results file has already are not repeated.
+For a quiet fault, `rerail compare` also holds the server against a sound lab, with ever more replies until it tells
+them apart. Its count of failures shows whether the detector sees the fault. Runs that the results file has
+already are not repeated.
 """
 
 import argparse
@@ -15,7 +16,8 @@ from benchmarks.audit.setups import SETUPS
 from testbed.lab import lab
 
 NO_DEADLINE = ("--budget", "36000")  # so that a slow machine changes no verdict
-WORKLOAD = ("--samples", "24", "--max-tokens", "192", "--concurrency", "12")
+WORKLOAD = ("--max-tokens", "192", "--concurrency", "32")
+SAMPLES = (32, 128)
 
 
 def rerail(*arguments):
@@ -25,17 +27,26 @@ def rerail(*arguments):
     return json.loads(done.stdout)
 
 
-def measure(part, setup, runs, baseline):
+def compared(url, results):
+    """Returns the first comparison with a sound lab that fails, or else the largest."""
+    for samples in SAMPLES:
+        baseline = results.with_suffix(f".sound-{samples}.jsonl")
+        if not baseline.exists():
+            with lab() as sound:
+                rerail("compare", sound, "--samples", str(samples), *WORKLOAD, "--save", baseline)
+        if (comparison := rerail("compare", baseline, url))["verdict"] == "fail":
+            break
+    return comparison
+
+
+def measure(part, setup, runs, results):
     with ExitStack() as stack:
         url = stack.enter_context(setup.server())
         reference = ("--reference", stack.enter_context(setup.reference())) if setup.reference else ()
         for _ in range(runs):
             row = {"audit": rerail("audit", url, *reference, *setup.flags, *NO_DEADLINE)}
             if part == "quiet":
-                if not baseline.exists():
-                    with lab() as sound:
-                        rerail("compare", sound, *WORKLOAD, "--save", baseline)
-                row["compare"] = rerail("compare", baseline, url)
+                row["compare"] = compared(url, results)
             yield row
 
 
@@ -68,7 +79,7 @@ for part, setups in SETUPS.items():
         for row in done:
             print(line(row), flush=True)
         if options.only in f"{part} {name}" and len(done) < setup.runs:
-            for row in measure(part, setup, setup.runs - len(done), options.results.with_suffix(".sound.jsonl")):
+            for row in measure(part, setup, setup.runs - len(done), options.results):
                 row |= {"part": part, "name": name}
                 with options.results.open("a") as file:
                     print(json.dumps(row), file=file)
