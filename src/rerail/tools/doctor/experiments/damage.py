@@ -56,8 +56,9 @@ async def conclude(context: ExperimentContext) -> Experiment:
         yield causes(context, ours, f"Some replies {in_words(ours)}, under no particular condition.")
     elif rate(ours).low > _UNUSUAL or rate(ours, BROKEN).low > _UNUSUAL / 2 or failed(ours, ["garble"]):
         yield Doubt(f"Some replies {in_words(ours)}, under no particular condition. Give --control to learn more.")
-        evidence = "The model fails tasks that a healthy model of 135M parameters passes, so it is weak or damaged."
-        yield [blame(id, HINT, evidence, {"as served": ours}) for id in context.left_open("weight-quantization")]
+        if context.left_open("weight-quantization"):
+            evidence = "The model fails tasks that a healthy model of 135M parameters passes, so it is weak or damaged."
+            yield blame("weight-quantization", HINT, evidence, {"as served": ours})
 
 
 def causes(context: ExperimentContext, outcomes: Outcomes, evidence: str) -> list[Cause]:

@@ -17,7 +17,6 @@ _CAUSES: dict[Condition, tuple[CauseId, ...]] = {
     "cached": ("prefix-cache",),
     "load": ("concurrency",),
 }
-_SINGLED_OUT = ("prefix-cache", "concurrency", "speculation")  # by the audit itself, and not by elimination
 
 
 async def run(context: ExperimentContext) -> Experiment:
@@ -38,12 +37,14 @@ async def run(context: ExperimentContext) -> Experiment:
 
 def _causes(context: ExperimentContext, result: Result) -> list[Cause]:
     if result.place:
-        first, *others = context.left_open(*_CAUSES[result.place])
+        possible = _CAUSES[result.place]
     elif [bias.kind for bias in result.sampler if bias.is_shown] == [REPEATING]:
-        first, others = "speculation", []
+        possible = ("speculation",)
     elif context.baseline.draft_acceptance is None:  # a forced low temperature makes a model repeat itself too
-        first, others = "sampling", ["speculation"]
+        possible = ("sampling", "speculation")
     else:
-        first, others = "speculation", ["sampling"]
-    found = Cause(first, SHOWN if first in _SINGLED_OUT and not others else LIKELY, f"{finding(result)}.")
+        possible = ("speculation", "sampling")
+    first, *others = context.left_open(*possible)
+    # A cause that is left only because the files rule out the others has not been shown.
+    found = Cause(first, SHOWN if len(possible) == 1 else LIKELY, f"{finding(result)}.")
     return [found, *(Cause(other, LIKELY, "It would shift the probabilities in the same way.") for other in others)]

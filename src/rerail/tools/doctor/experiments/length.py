@@ -116,12 +116,11 @@ class _LengthSearch:
     async def _forgetting(self, tokens: int, forgot: Outcome) -> list[Cause]:
         """Returns a hint if the model fails to recall at this length twice more."""
         again = await self._context.screen(self._context.trials(partial(recall, tokens=tokens)), 0, 2)
-        if len(failed(again)) != 2:
+        if len(failed(again)) != 2 or not self._context.left_open("kv-quantization"):
             return []
         size = f"about {_size(forgot, tokens):,} tokens"
         evidence = f"At {size} the model copies the last line, but not an early one. It may be weak."
-        arms = {size: [forgot, *again], "short": self._short_recalls}
-        return [blame(id, HINT, evidence, arms) for id in self._context.left_open("kv-quantization")]
+        return [blame("kv-quantization", HINT, evidence, {size: [forgot, *again], "short": self._short_recalls})]
 
     async def _against_short_ones(self, tokens: int, first: Outcome) -> Contrast:
         context, make = self._context, self.make
