@@ -112,6 +112,16 @@ async def test_sglangs_own_ollama_route_is_retried_through_chat(guarded):
     assert setup.seen[1].path == "/v1/chat/completions" and setup.seen[1].body["repetition_penalty"]
 
 
+async def test_sglangs_generate_route_is_retried_without_a_chat_template(guarded):
+    setup = await guarded(LOOPS, Reply(REST), posing_as="sglang")
+    prompt = "<|user|>Describe the harbour.<|assistant|>"
+    got = await say("api_generate", setup.url, prompt, max_tokens=None, extra={"system": "Be brief."})
+    first, retry = setup.seen
+    assert (first.body["system"], first.body["prompt"], first.body.get("raw")) == ("Be brief.", prompt, None)
+    assert retry.path == "/v1/completions" and retry.body["prompt"].startswith(f"Be brief.\n\n{prompt}{GOOD}".strip())
+    assert retry.body["max_tokens"] == 2048 and got.note["action"] == "healed"
+
+
 def test_each_engine_joins_system_blocks_as_it_does_itself():
     assert translated(Vllm(), system=SYSTEM)["messages"][0]["content"] == "Be brief.Be kind."
     assert translated(Sglang(), system=SYSTEM)["messages"][0]["content"].endswith("1\nBe brief.\nBe kind.")

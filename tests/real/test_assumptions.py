@@ -17,6 +17,13 @@ async def test_a_prefill_is_continued_as_the_uncut_reply_went_on(served, http):
     assert len(begun) < len(uncut) and (begun + reply["choices"][0]["message"]["content"]).startswith(uncut)
 
 
+async def test_sglangs_generate_route_applies_no_chat_template(sglang):
+    asking = {"stream": False, "sampling": GREEDY, "max_tokens": 5}
+    generated = await say("api_generate", sglang, "One, two,", extra={"system": "Count."}, **asking)
+    completed = await say("completions", sglang, "Count.\n\nOne, two,", **asking)
+    assert (generated.content, generated.usage) == (completed.content, completed.usage) and generated.content
+
+
 async def test_a_cache_salt_keeps_a_prompt_apart_from_the_cache(served, http):
     async def cached_tokens(**salt):
         body = {"messages": [QUESTION | {"content": QUESTION["content"] * 12}], "max_tokens": 1, **salt}

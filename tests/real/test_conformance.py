@@ -16,9 +16,10 @@ CALL = {
     "properties": {"name": {"const": "get_weather"}, "arguments": CITY},
     "required": ["name", "arguments"],
 }
-PAIRS = [("llamacpp", api) for api in APIS if not api.startswith("api_")] + [("ollama", api) for api in APIS]
+OLLAMA_APIS = ("api_chat", "api_generate")
+PAIRS = [("llamacpp", api) for api in APIS if api not in OLLAMA_APIS] + [("ollama", api) for api in APIS]
 # Their loops are in test_healing.py, which sends them together to save time.
-SLOW_PAIRS = [("vllm", api) for api in APIS if not api.startswith("api_")] + [("sglang", api) for api in APIS]
+SLOW_PAIRS = [("vllm", api) for api in APIS if api not in OLLAMA_APIS] + [("sglang", api) for api in APIS]
 
 both_ways = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
@@ -42,9 +43,23 @@ async def test_a_healthy_reply_is_the_engines_own(request, guard_for, engine, ap
     setup = await guard_for(request.getfixturevalue(engine))
     asking = {"prompt": "The capital of France is", "stream": stream, "sampling": GREEDY, "max_tokens": 8}
     await say(api, setup.direct, **asking | {"max_tokens": 1})  # a cold cache can change greedy text
-    direct, guarded = await say(api, setup.direct, **asking), await say(api, setup.url, **asking)
-    assert guarded == direct and guarded.content and guarded.reason
+    # In Ollama's API, SGLang drops the text of a stream's last event. That is one token, or more on a busy machine.
+    ending_varies = engine == "sglang" and api in OLLAMA_APIS and stream
+    own = []
+    for _ in range(20 if ending_varies else 1):
+        own.append(await say(api, setup.direct, **asking))
+        if (guarded := await say(api, setup.url, **asking)) in own:
+            break
+    assert guarded in own and guarded.content and guarded.reason
     assert not await setup.incidents()
+
+
+@pytest.mark.parametrize("api", OLLAMA_APIS)
+async def test_cut_early_takes_nothing_from_a_whole_reply_of_sglang(sglang, guard_for, api):
+    setup = await guard_for(sglang, cut_early=True)
+    asking = {"prompt": "The capital of France is", "stream": False, "sampling": GREEDY, "max_tokens": 5}
+    guarded = await say(api, setup.url, **asking)
+    assert guarded == await say(api, sglang, **asking) and guarded.usage[1] == 5
 
 
 @pytest.mark.parametrize(("mode", "stream"), [("stop", True), ("heal", True), ("heal", False)])

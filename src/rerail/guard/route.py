@@ -184,7 +184,8 @@ def find_route(guard: Guard, start: Start, now: float) -> Probing[Route | Fail |
     upstream = guard.upstream(server.root)
     engine = (yield from upstream.identify(server)) if now >= upstream.identify_after else upstream.engine
     policy = replace(policy, checkpoint=engine.checkpoint(request.model), keys=keys_in(start.headers))
-    return Route(guard, codec, request, policy, server, upstream, start.body if body is received else None)
+    unchanged = start.body if body is received else None
+    return Route(guard, codec, engine.interpret(request), policy, server, upstream, unchanged)
 
 
 def _with_sampling(codec: Codec, body: Json, table: ModelOptions) -> Json:

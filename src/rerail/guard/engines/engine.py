@@ -14,6 +14,7 @@ _NEVER_STREAMED = ("best_of", "use_beam_search", "background", "kv_transfer_para
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "n_predict")
 _COMPLETIONS_ONLY = ("prompt", "echo", "suffix", "best_of", "logprobs", "add_special_tokens")
 _TEMPLATE_SWITCHES = ("model", "chat_template_kwargs", "reasoning_effort", "thinking", "reasoning")
+_RAW_PROMPT_TOKENS = 2048  # SGLang's default in Ollama's API
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,10 @@ class Engine:
 
     # First attempts
 
+    def interpret(self, request: ClientRequest) -> ClientRequest:
+        """Returns a request that states what the engine makes of this one, so that a retry gets the same prompt."""
+        return request
+
     def can_stream(self, request: ClientRequest) -> bool:
         """Whether a request for a whole reply gets the same reply as a stream."""
         return not any(map(request.sent.body.get, _NEVER_STREAMED))
@@ -119,6 +124,8 @@ class Engine:
                 return None
             path, body = CHAT, {key: value for key, value in body.items() if key not in _COMPLETIONS_ONLY}
             body["messages"] = [{"role": "user", "content": request.prompt}]
+        if path == COMPLETIONS and request.path != COMPLETIONS:  # there, a request without a limit gets 16 tokens
+            body = {"max_tokens": _RAW_PROMPT_TOKENS} | body
         if retry.follow_up:
             body = body | {"messages": [*body["messages"], *retry.follow_up]}
         changes = self.changes(body, retry, salt)

@@ -9,7 +9,8 @@ from rerail.guard.healing.retries import Prefix
 from rerail.guard.protocol import Probe, Probing
 from rerail.guard.wire.events import Json
 from rerail.guard.wire.messages import MESSAGES
-from rerail.guard.wire.request import Dialect, Thinking, thinking_switches
+from rerail.guard.wire.ollama import API_GENERATE, GENERATE_CODEC, OLLAMA_PATHS
+from rerail.guard.wire.request import ClientRequest, Dialect, Thinking, thinking_switches
 
 # The reasoning parsers that read `<think>` tags, by the start of their names.
 _THINK_PARSERS = (
@@ -34,6 +35,19 @@ class Sglang(RunningUsage):
             self.checkpoints = dict.fromkeys(self.checkpoints, str(path))
         if self.is_older_than(0, 5, 10):  # these take a repetition penalty, and never apply it
             self.penalties = Engine.penalties
+
+    def interpret(self, request: ClientRequest) -> ClientRequest:
+        """Unlike Ollama's, its `/api/generate` never applies the chat template."""
+        if request.path != API_GENERATE:
+            return request
+        body = request.sent.body | {"raw": True}
+        if system := body.pop("system", None):
+            body["prompt"] = f"{system}\n\n{body['prompt']}"
+        return GENERATE_CODEC.request(body)
+
+    def can_stream(self, request: ClientRequest) -> bool:
+        """Its streams in Ollama's API lack the usage and the text of their last event."""
+        return super().can_stream(request) and request.path not in OLLAMA_PATHS
 
     def takes_salt(self, path: str) -> bool:
         return super().takes_salt(path) and not (path == MESSAGES and self.is_older_than(1, 0))
