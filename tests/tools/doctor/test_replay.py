@@ -100,6 +100,7 @@ async def test_a_control_blames_the_build_where_the_files_rule_out_every_quantiz
         report = await examine(fails(), request=saved({"messages": [ASKED]}), control=url, budget=400, **files)
     assert {ids(report)[0], *report["rivals"]} == {"corrupt-files", "checkpoint-mismatch", "kernels"}
     assert "known-good build does not fail" in report["causes"][0]["evidence"]
+    assert [arm["name"] for arm in report["causes"][0]["arms"]] == ["this server", "the control"]
 
 
 async def test_causes_that_the_budget_left_untried_are_rivals_of_the_model(saved):

@@ -45,7 +45,8 @@ async def run(control: Server, context: ExperimentContext) -> Experiment:
             yield Revision(first)
             evidence = f"{first.evidence} {evidence}"
             if not (rivals := [cause for cause in causes if cause.id != "model" and cause.strength > HINT]):
-                yield damage.causes(context, contrast.suspect, evidence)
+                likeliest, *others = damage.causes(context, contrast.suspect, evidence)
+                yield [replace(likeliest, arms=arms), *others]
                 return
             blamed = rivals[0]
         yield Cause(blamed.id, max(blamed.strength, LIKELY), evidence, "", arms, first.case)
