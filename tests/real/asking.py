@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import re
+from functools import partial
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -107,16 +108,24 @@ def _repeatable(value):
     return value
 
 
+async def assert_same_reply(ask, direct, url, *, tries, compared=lambda reply: reply):
+    """Asks the engine and the guard in turn, until the guard's reply equals one of the engine's. Gives that reply."""
+    own = []
+    for _ in range(tries):
+        own.append(compared(await ask(direct)))
+        guarded = await ask(url)
+        if compared(guarded) in own:
+            break
+    assert compared(guarded) in own
+    return guarded
+
+
 async def assert_same_fields(http, direct, url, path, body):
     """Gives the status and the events that came through the guard."""
     await raw(http, direct + path, body | {"max_tokens": 1, "max_output_tokens": 1})  # so that both hit the cache
-    own = []
-    for _ in range(20):  # on a busy machine, an engine often joins two tokens in one event
-        own.append(_repeatable(await raw(http, direct + path, body)))
-        if _repeatable(guarded := await raw(http, url + path, body)) in own:
-            break
-    assert _repeatable(guarded) in own
-    return guarded
+    # On a busy machine, an engine often joins two tokens in one event.
+    ask = partial(raw, http, body=body)
+    return await assert_same_reply(ask, direct + path, url + path, tries=20, compared=_repeatable)
 
 
 async def newest_incident(http, url, kind):

@@ -1,12 +1,13 @@
 """Every API that each real engine has, streamed and whole, through the official SDKs."""
 
 import json
+from functools import partial
 
 import pytest
 
 from rerail import detect
 from tests.clients import APIS, say
-from tests.real.asking import CHAT_APIS, CITY, GREEDY, RETRIED_ENDINGS, SHOWN_CALL, THINKING
+from tests.real.asking import CHAT_APIS, CITY, GREEDY, RETRIED_ENDINGS, SHOWN_CALL, THINKING, assert_same_reply
 
 # A small model goes on with any pattern that it is shown.
 VERSE = "Rain, rain, go away,\n"
@@ -44,13 +45,9 @@ async def test_a_healthy_reply_is_the_engines_own(request, guard_for, engine, ap
     asking = {"prompt": "The capital of France is", "stream": stream, "sampling": GREEDY, "max_tokens": 8}
     await say(api, setup.direct, **asking | {"max_tokens": 1})  # a cold cache can change greedy text
     # In Ollama's API, SGLang drops the text of a stream's last event. That is one token, or more on a busy machine.
-    ending_varies = engine == "sglang" and api in OLLAMA_APIS and stream
-    own = []
-    for _ in range(20 if ending_varies else 1):
-        own.append(await say(api, setup.direct, **asking))
-        if (guarded := await say(api, setup.url, **asking)) in own:
-            break
-    assert guarded in own and guarded.content and guarded.reason
+    tries = 20 if engine == "sglang" and api in OLLAMA_APIS and stream else 1
+    guarded = await assert_same_reply(partial(say, api, **asking), setup.direct, setup.url, tries=tries)
+    assert guarded.content and guarded.reason
     assert not await setup.incidents()
 
 
